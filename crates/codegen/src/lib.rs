@@ -1,0 +1,1 @@
+//! Compiles pellucid's loop IR to native code with Cranelift.

@@ -1,0 +1,1 @@
+//! Dump inspection, comparison, bisection and reports for pellucid.

@@ -1,0 +1,1 @@
+//! The core graph of pellucid, its text form and verifier.

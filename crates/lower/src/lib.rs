@@ -1,0 +1,1 @@
+//! Lowers source operators to pellucid's core graph.

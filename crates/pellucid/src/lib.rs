@@ -1,0 +1,1 @@
+//! A CPU inference engine that you can see through.

@@ -1,0 +1,1 @@
+//! Reads torch.export archives into pellucid's source graph.

@@ -1,0 +1,1 @@
+//! The plain interpreter that pellucid is checked against.

@@ -1,0 +1,1 @@
+//! Plans, memory, threads and taps of pellucid.

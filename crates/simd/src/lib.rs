@@ -1,0 +1,1 @@
+//! SIMD microkernels and weight packing for pellucid.

@@ -1,0 +1,14 @@
+//! The source graph of pellucid and its debug handles.
+//!
+//! It has one node for each node of the user's file, and never changes once it is loaded. Its
+//! operators are those of ONNX; other nodes are spelled out in them, in [`Node::expansion`].
+
+#![forbid(unsafe_code)]
+
+mod attribute;
+mod graph;
+mod limits;
+
+pub use attribute::{Attribute, AttributeError, Attributes};
+pub use graph::{Declared, Graph, Handle, Model, Node, NodeRef, Port, Value, ValueId};
+pub use limits::{Interrupt, Interrupted, LimitError, Limits};

@@ -1,0 +1,14 @@
+//! Dtypes, tensors, symbolic dimensions and tensor files for pellucid.
+
+mod dim;
+mod dtype;
+mod storage;
+mod strided;
+mod tensor;
+
+pub use dim::{Atom, Dim, Symbol};
+pub use dtype::{DType, Element};
+pub use half::{bf16, f16};
+pub use storage::{SharedBytes, Storage};
+pub use strided::{contiguous_strides, copy_strided};
+pub use tensor::{Tensor, TensorError, TensorView, byte_size};
