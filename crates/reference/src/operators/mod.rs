@@ -1,0 +1,115 @@
+//! The table of operators. Each family has a file, which begins with its part of the table.
+
+mod binary;
+mod conv;
+mod generate;
+mod indexing;
+mod matmul;
+mod movement;
+mod normalization;
+mod pool;
+mod reduce;
+mod shape;
+mod unary;
+mod window;
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use pellucid_tensor::Tensor;
+
+use crate::call::Call;
+use crate::error::{Cause, Result, ensure};
+
+const FAMILIES: &[&[Operator]] = &[
+    binary::OPERATORS,
+    conv::OPERATORS,
+    generate::OPERATORS,
+    indexing::OPERATORS,
+    matmul::OPERATORS,
+    movement::OPERATORS,
+    normalization::OPERATORS,
+    pool::OPERATORS,
+    reduce::OPERATORS,
+    shape::OPERATORS,
+    unary::OPERATORS,
+];
+
+static BY_NAME: LazyLock<BTreeMap<&str, &Operator>> = LazyLock::new(|| {
+    FAMILIES.iter().copied().flatten().map(|operator| (operator.0.name, operator)).collect()
+});
+
+/// The input count of a variadic operator.
+pub const ANY: usize = usize::MAX;
+
+/// What an operator understands. A node with anything more is refused.
+pub struct Signature {
+    pub name: &'static str,
+    most_inputs: usize,
+    /// Their names, separated by spaces.
+    attributes: &'static str,
+}
+
+impl Signature {
+    pub const fn new(name: &'static str, most_inputs: usize, attributes: &'static str) -> Self {
+        Self { name, most_inputs, attributes }
+    }
+
+    pub fn check(&self, call: &Call) -> Result<()> {
+        let domain = &call.node.domain;
+        if !domain.is_empty() {
+            return Err(Cause::Unsupported(format!("the domain {domain:?}")));
+        }
+        // `consumed_inputs` was a hint about memory in opset 1.
+        let known = || self.attributes.split_whitespace().chain(["consumed_inputs"]);
+        if let Some(name) = call.node.attributes.0.keys().find(|n| known().all(|k| k != *n)) {
+            return Err(Cause::Unsupported(format!("the attribute {name:?}")));
+        }
+        let (most, found) = (self.most_inputs, call.inputs.len());
+        ensure!(found <= most, "expected at most {most} inputs, found {found}");
+        Ok(())
+    }
+}
+
+type One = fn(&Call) -> Result<Tensor>;
+type Many = fn(&Call) -> Result<Vec<Tensor>>;
+
+enum Function {
+    One(One),
+    Many(Many),
+}
+
+pub struct Operator(Signature, Function);
+
+/// A line of the table, for an operator with one output.
+const fn one(name: &'static str, inputs: usize, attributes: &'static str, f: One) -> Operator {
+    Operator(Signature::new(name, inputs, attributes), Function::One(f))
+}
+
+/// A line of the table, for an operator with several outputs.
+const fn many(name: &'static str, inputs: usize, attributes: &'static str, f: Many) -> Operator {
+    Operator(Signature::new(name, inputs, attributes), Function::Many(f))
+}
+
+pub fn find(op: &str) -> Option<&'static Operator> {
+    BY_NAME.get(op).copied()
+}
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    BY_NAME.keys().copied()
+}
+
+pub fn evaluate(call: &Call) -> Result<Vec<Tensor>> {
+    let node = call.node;
+    let Operator(signature, function) = find(&node.op).ok_or_else(|| {
+        Cause::Unsupported(match node.domain.as_str() {
+            "" => format!("the operator {:?}", node.op),
+            domain => format!("the operator {:?} of the domain {domain:?}", node.op),
+        })
+    })?;
+    signature.check(call)?;
+    match function {
+        Function::One(function) => Ok(vec![function(call)?]),
+        Function::Many(function) => function(call),
+    }
+}
