@@ -1,1 +1,39 @@
-//! SIMD microkernels and weight packing for pellucid.
+//! SIMD microkernels and weight packing.
+//!
+//! Every heavy operation is a [`Job`]: a small value, made for each run from raw pointers, sizes
+//! and element strides, whose tasks each finish one [`Tile`] of the output. Constant weights are
+//! packed once beforehand. Transcendental functions are offered on [`strip`]s of elements.
+//!
+//! Each kernel is written once, over a private `Vector` trait that every [`Isa`] implements.
+
+#![allow(unsafe_code)]
+// Kernels index several register arrays in step, which iterators would only obscure.
+#![allow(clippy::needless_range_loop)]
+
+mod attention;
+mod buffer;
+mod conv;
+mod integer;
+mod isa;
+mod job;
+mod math;
+mod matmul;
+mod matrix;
+mod microkernel;
+mod pack;
+mod product;
+mod strip;
+mod vector;
+mod width;
+
+pub use attention::{Attention, AttentionAxis, AttentionOperands};
+pub use buffer::AllocError;
+pub use conv::{Conv, ConvAlgorithm, ConvOperands, ConvShape, PackedConv, winograd_tile};
+pub use integer::{IntMatMul, IntMatrix, PackedIntMatrix};
+pub use isa::{Isa, UnknownIsa};
+pub use job::{Job, Tile};
+pub use matmul::{BatchAxis, MatMul, MatMulOperands, Rhs};
+pub use matrix::Matrix;
+pub use pack::PackedMatrix;
+pub use strip::{Function, Strip, strip};
+pub use width::{Width, narrowest};

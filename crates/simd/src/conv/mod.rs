@@ -1,0 +1,242 @@
+//! Two-dimensional convolution of channels-last images.
+
+mod depthwise;
+mod direct;
+mod winograd;
+
+use crate::buffer::{AllocError, Buffer};
+use crate::job::{Grid, product};
+use crate::matrix::step;
+use crate::{Isa, Job, PackedMatrix, Tile, Width};
+
+pub use winograd::winograd_tile;
+
+/// All about a convolution that is known before its input is. Pairs are height, then width.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ConvShape {
+    /// Of all groups together: a multiple of `groups`.
+    pub in_channels: usize,
+    /// Of all groups together: a multiple of `groups`.
+    pub out_channels: usize,
+    pub groups: usize,
+    pub kernel: [usize; 2],
+    pub strides: [usize; 2],
+    pub dilations: [usize; 2],
+}
+
+impl ConvShape {
+    /// Whether Winograd's algorithm applies: 3x3, with one group and no stride or dilation.
+    pub fn suits_winograd(&self) -> bool {
+        (self.kernel, self.strides, self.dilations, self.groups) == ([3, 3], [1, 1], [1, 1], 1)
+    }
+
+    fn group_inputs(&self) -> usize {
+        self.in_channels / self.groups
+    }
+
+    fn group_outputs(&self) -> usize {
+        self.out_channels / self.groups
+    }
+
+    fn taps(&self) -> usize {
+        product(&self.kernel)
+    }
+
+    /// The multiply-adds of one output element.
+    fn depth(&self) -> usize {
+        self.taps().saturating_mul(self.group_inputs())
+    }
+}
+
+/// How a convolution is computed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ConvAlgorithm {
+    /// By the definition.
+    Direct,
+    /// Winograd's F(4x4, 3x3) if `tile` is 4, or else F(2x2, 3x3). It rounds differently, and
+    /// spreads a NaN or an infinity over a tile as NaN.
+    Winograd { tile: usize },
+}
+
+/// A convolution's weights, laid out for its kernels.
+#[derive(Debug)]
+pub struct PackedConv {
+    isa: Isa,
+    shape: ConvShape,
+    weights: Packed,
+}
+
+#[derive(Debug)]
+enum Packed {
+    /// A matrix for each group, with a row for each tap and input channel.
+    Direct(PackedMatrix),
+    Depthwise(Buffer),
+    Winograd(winograd::Transformed),
+}
+
+/// Where weights of `[out_channels, in_channels / groups, height, width]` lie.
+#[derive(Clone, Copy)]
+struct Weights {
+    ptr: *const f32,
+    strides: [isize; 4],
+}
+
+impl Weights {
+    fn at(self, index: [usize; 4]) -> *const f32 {
+        (0..4).fold(self.ptr, |ptr, axis| step(ptr, index[axis], self.strides[axis]))
+    }
+}
+
+impl PackedConv {
+    /// Packs `weights` of `[out_channels, in_channels / groups, height, width]`, which have the
+    /// element `strides`. `width` must hold them exactly; depthwise and Winograd weights ignore it.
+    /// A shape that does not [suit Winograd](ConvShape::suits_winograd) is computed directly.
+    ///
+    /// # Safety
+    ///
+    /// Every weight is readable.
+    pub unsafe fn new(
+        isa: Isa,
+        shape: ConvShape,
+        weights: *const f32,
+        strides: [isize; 4],
+        algorithm: ConvAlgorithm,
+        width: Width,
+    ) -> Result<PackedConv, AllocError> {
+        let ConvShape { in_channels, out_channels, groups, .. } = shape;
+        assert!(
+            groups > 0 && in_channels % groups == 0 && out_channels % groups == 0,
+            "uneven groups"
+        );
+        let (isa, weights) = (Isa::best(Some(isa)), Weights { ptr: weights, strides });
+        // SAFETY: the caller vouches for the weights, and `best` for the instruction set.
+        let weights = unsafe {
+            match algorithm {
+                ConvAlgorithm::Winograd { tile } if shape.suits_winograd() => {
+                    Packed::Winograd(winograd::pack(isa, &shape, weights, tile)?)
+                }
+                _ if in_channels == groups && out_channels == groups => {
+                    Packed::Depthwise(depthwise::pack(isa, &shape, weights)?)
+                }
+                _ => Packed::Direct(direct::pack(isa, &shape, weights, width)?),
+            }
+        };
+        Ok(PackedConv { isa, shape, weights })
+    }
+
+    /// The shape that it was packed for.
+    pub fn shape(&self) -> &ConvShape {
+        &self.shape
+    }
+
+    /// The memory that it holds.
+    pub fn bytes(&self) -> usize {
+        match &self.weights {
+            Packed::Direct(matrix) => matrix.bytes(),
+            Packed::Depthwise(buffer) => buffer.bytes(),
+            Packed::Winograd(weights) => weights.matrices.bytes(),
+        }
+    }
+}
+
+/// The images of a convolution. Pairs are height, then width.
+#[derive(Clone, Copy, Debug)]
+pub struct ConvOperands {
+    pub batch: usize,
+    pub in_size: [usize; 2],
+    pub out_size: [usize; 2],
+    /// The zeros above and to the left. Those below and to the right follow from `out_size`.
+    pub pads: [usize; 2],
+    /// `[batch, height, width, in_channels]`, dense.
+    pub input: *const f32,
+    /// `[out_channels]`, or null for none.
+    pub bias: *const f32,
+    /// `[batch, height, width, out_channels]`, dense.
+    pub out: *mut f32,
+}
+
+impl ConvOperands {
+    fn pixels(&self) -> usize {
+        product(&[self.batch, self.out_size[0], self.out_size[1]])
+    }
+}
+
+/// The job of a convolution.
+#[derive(Debug)]
+pub struct Conv<'a> {
+    isa: Isa,
+    shape: &'a ConvShape,
+    weights: &'a Packed,
+    operands: ConvOperands,
+    /// What this counts is up to each algorithm.
+    grid: Grid,
+}
+
+// SAFETY: tasks only read the inputs, and write disjoint tiles.
+unsafe impl Sync for Conv<'_> {}
+
+impl<'a> Conv<'a> {
+    /// Plans the job for about `threads` threads.
+    pub fn new(packed: &'a PackedConv, operands: ConvOperands, threads: usize) -> Conv<'a> {
+        let PackedConv { isa, ref shape, ref weights } = *packed;
+        let grid = match weights {
+            Packed::Direct(_) => direct::grid(isa, shape, &operands, threads),
+            Packed::Depthwise(_) => depthwise::grid(shape, &operands, threads),
+            Packed::Winograd(weights) => {
+                winograd::grid(isa, shape, &operands, weights.tile, threads)
+            }
+        };
+        Conv { isa, shape, weights, operands, grid }
+    }
+
+    /// The input's coordinate on `axis` under `tap` of output `index`. In the padding it is past
+    /// the end, by wrapping if need be.
+    #[inline(always)]
+    fn source(&self, axis: usize, index: usize, tap: usize) -> usize {
+        let (stride, dilation) = (self.shape.strides[axis], self.shape.dilations[axis]);
+        index
+            .wrapping_mul(stride)
+            .wrapping_add(tap.wrapping_mul(dilation))
+            .wrapping_sub(self.operands.pads[axis])
+    }
+
+    /// The channels of an input pixel, unless it is padding.
+    #[inline(always)]
+    fn pixel(&self, image: usize, y: usize, x: usize) -> Option<*const f32> {
+        let [height, width] = self.operands.in_size;
+        (y < height && x < width).then(|| {
+            self.operands
+                .input
+                .wrapping_add(((image * height + y) * width + x) * self.shape.in_channels)
+        })
+    }
+}
+
+impl Job for Conv<'_> {
+    fn tasks(&self) -> usize {
+        self.grid.tasks()
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        match self.weights {
+            Packed::Direct(_) => direct::scratch_bytes(self),
+            Packed::Depthwise(_) => depthwise::scratch_bytes(self),
+            Packed::Winograd(weights) => winograd::scratch_bytes(self, weights.tile),
+        }
+    }
+
+    fn work(&self) -> usize {
+        product(&[self.operands.pixels(), self.shape.out_channels, self.shape.depth()])
+    }
+
+    unsafe fn run(&self, task: usize, scratch: *mut u8) -> Tile {
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            match self.weights {
+                Packed::Direct(weights) => direct::run(self, weights, task, scratch),
+                Packed::Depthwise(weights) => depthwise::run(self, weights, task, scratch),
+                Packed::Winograd(weights) => winograd::run(self, weights, task, scratch),
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Instruction sets, and the choice among them.
+
+use std::{fmt, str::FromStr};
+
+/// An instruction set for which the kernels are compiled.
+///
+/// Whatever takes an `Isa` that this CPU lacks uses [`Isa::best`] of it instead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Isa {
+    /// Plain Rust, for any CPU.
+    Portable,
+    /// x86-64 with AVX2, FMA and F16C.
+    Avx2,
+    /// x86-64 with AVX-512 F, BW and DQ.
+    Avx512,
+    /// AArch64.
+    Neon,
+}
+
+/// A name that is no instruction set's.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("unknown instruction set {0:?}: expected portable, avx2, avx512 or neon")]
+pub struct UnknownIsa(pub String);
+
+impl Isa {
+    /// Every instruction set, narrowest first.
+    pub const ALL: [Isa; 4] = [Isa::Portable, Isa::Neon, Isa::Avx2, Isa::Avx512];
+
+    /// The widest instruction set that this CPU has, and that is no wider than `widest`.
+    pub fn best(widest: Option<Isa>) -> Isa {
+        match widest.unwrap_or(Isa::Avx512) {
+            isa if isa.is_available() => isa,
+            Isa::Avx512 => Isa::best(Some(Isa::Avx2)),
+            Isa::Avx2 => Isa::best(Some(Isa::Neon)),
+            Isa::Neon | Isa::Portable => Isa::Portable,
+        }
+    }
+
+    /// Whether this CPU has it.
+    pub fn is_available(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        use std::is_x86_feature_detected as has;
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2 => has!("avx2") && has!("fma") && has!("f16c"),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512 => has!("avx512f") && has!("avx512bw") && has!("avx512dq"),
+            #[cfg(target_arch = "aarch64")]
+            Isa::Neon => true,
+            _ => self == Isa::Portable,
+        }
+    }
+
+    /// Its name, which `parse` reads back.
+    pub fn name(self) -> &'static str {
+        match self {
+            Isa::Portable => "portable",
+            Isa::Avx2 => "avx2",
+            Isa::Avx512 => "avx512",
+            Isa::Neon => "neon",
+        }
+    }
+
+    /// How many `f32` one vector holds.
+    pub(crate) fn lanes(self) -> usize {
+        dispatch!(self, V => <V as crate::vector::Vector>::LANES)
+    }
+
+    /// How many columns one panel of a packed matrix holds.
+    pub(crate) fn panel(self) -> usize {
+        2 * self.lanes()
+    }
+}
+
+impl fmt::Display for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for Isa {
+    type Err = UnknownIsa;
+
+    fn from_str(name: &str) -> Result<Isa, UnknownIsa> {
+        Isa::ALL.into_iter().find(|isa| isa.name() == name).ok_or_else(|| UnknownIsa(name.into()))
+    }
+}
+
+/// Evaluates `$body` with `$V` naming the vector type of `$isa`.
+macro_rules! dispatch {
+    ($isa:expr, $V:ident => $body:expr) => {
+        match $isa {
+            #[cfg(target_arch = "x86_64")]
+            $crate::Isa::Avx2 => {
+                type $V = $crate::vector::Avx2;
+                $body
+            }
+            #[cfg(target_arch = "x86_64")]
+            $crate::Isa::Avx512 => {
+                type $V = $crate::vector::Avx512;
+                $body
+            }
+            #[cfg(target_arch = "aarch64")]
+            $crate::Isa::Neon => {
+                type $V = $crate::vector::Neon;
+                $body
+            }
+            _ => {
+                type $V = $crate::vector::Portable;
+                $body
+            }
+        }
+    };
+}
+pub(crate) use dispatch;

@@ -1,0 +1,174 @@
+//! Transcendental functions of vectors. The polynomials are minimax fits, lowest power first.
+
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2};
+
+use crate::vector::Vector;
+
+/// Adding this rounds to an integer, and leaves it in the low bits, biased as an exponent is.
+const ROUND: f32 = 12_582_912.0 + 127.0;
+
+#[inline(always)]
+fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
+    let mut sum = x.constant(coefficients[N - 1]);
+    for i in (0..N - 1).rev() {
+        sum = sum.mul_add(x, x.constant(coefficients[i]));
+    }
+    sum
+}
+
+#[inline(always)]
+fn sign<V: Vector>(x: V) -> V {
+    x.and(x.constant(-0.0))
+}
+
+#[inline(always)]
+fn abs<V: Vector>(x: V) -> V {
+    x.and(x.constant(f32::from_bits(0x7fff_ffff)))
+}
+
+#[inline(always)]
+fn negated<V: Vector>(x: V) -> V {
+    x.xor(x.constant(-0.0))
+}
+
+/// `e^x` as `2^n * (1 + r * slope)`.
+struct Reduced<V> {
+    /// `n + ROUND`.
+    rounded: V,
+    r: V,
+    slope: V,
+}
+
+impl<V: Vector> Reduced<V> {
+    #[inline(always)]
+    fn new(x: V) -> Self {
+        // ln 2 in two parts, of which the first has exact multiples.
+        const LN_2_HIGH: f32 = 355.0 / 512.0;
+        const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
+        let rounded = x.mul_add(x.constant(LOG2_E), x.constant(ROUND));
+        let n = rounded.sub(x.constant(ROUND));
+        let r = n.mul_add(x.constant(-LN_2_LOW), n.mul_add(x.constant(-LN_2_HIGH), x));
+        let slope =
+            polynomial(r, [1.0, 0.49999997, 0.16666543, 0.0416672, 0.008366545, 0.0013882533]);
+        Reduced { rounded, r, slope }
+    }
+
+    /// `2^n`, which is zero for -127 and infinite for 128.
+    #[inline(always)]
+    fn scale(&self) -> V {
+        self.rounded.shift_to_exponent()
+    }
+
+    #[inline(always)]
+    fn mantissa(&self) -> V {
+        self.r.mul_add(self.slope, self.r.constant(1.0))
+    }
+}
+
+#[inline(always)]
+pub(crate) fn exp<V: Vector>(x: V) -> V {
+    let reduced = Reduced::new(x.at_least(x.constant(-105.0)).at_most(x.constant(89.0)));
+    // Scaling in two halves reaches the subnormal and the greatest numbers.
+    let round = x.constant(ROUND);
+    let half = reduced.rounded.sub(round).mul_add(x.constant(0.5), round);
+    let rest = reduced.rounded.sub(half).add(round);
+    reduced.mantissa().mul(half.shift_to_exponent()).mul(rest.shift_to_exponent())
+}
+
+/// `e^x` for `x <= 89`. It is zero below 1e-38, and infinite above 2e38.
+#[inline(always)]
+pub(crate) fn exp_normal<V: Vector>(x: V) -> V {
+    let reduced = Reduced::new(x.at_least(x.constant(-88.0)));
+    reduced.mantissa().mul(reduced.scale())
+}
+
+#[inline(always)]
+pub(crate) fn log<V: Vector>(x: V) -> V {
+    const TWO_23: f32 = 8_388_608.0;
+    let (zero, one, least) = (x.constant(0.0), x.constant(1.0), x.constant(f32::MIN_POSITIVE));
+    let normal = x.if_less(least, x.mul(x.constant(TWO_23)), x);
+    let bias = x.if_less(least, x.constant(TWO_23 + 150.0), x.constant(TWO_23 + 127.0));
+    // x = 2^n * m, with m between the square roots of a half and of two.
+    let lowest = FRAC_1_SQRT_2.to_bits();
+    let shifted = normal.add_i32(x.constant(f32::from_bits(1f32.to_bits() - lowest)));
+    let n = shifted.shift_from_exponent().or(x.constant(TWO_23)).sub(bias);
+    let m = shifted.and(x.constant(f32::from_bits(0x007f_ffff))).add_i32(x.constant(FRAC_1_SQRT_2));
+    // ln m = 2 atanh s
+    let s = m.sub(one).div(m.add(one));
+    let series = polynomial(s.mul(s), [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0]);
+    let finite = n.mul_add(x.constant(LN_2), s.mul(series));
+    let not_positive = x.if_less(zero, x.constant(f32::NAN), x.constant(f32::NEG_INFINITY));
+    x.if_less(x.constant(f32::INFINITY), zero.if_less(x, finite, not_positive), x)
+}
+
+#[inline(always)]
+pub(crate) fn tanh<V: Vector>(x: V) -> V {
+    let size = abs(x).at_most(x.constant(10.0));
+    let reduced = Reduced::new(size.add(size));
+    let scale = reduced.scale();
+    let exp_minus_one = reduced.r.mul(reduced.slope).mul_add(scale, scale.sub(x.constant(1.0)));
+    exp_minus_one.div(exp_minus_one.add(x.constant(2.0))).or(sign(x))
+}
+
+/// `numerator / (1 + e^x)`.
+#[inline(always)]
+fn logistic<V: Vector>(numerator: V, x: V) -> V {
+    numerator.div(exp_normal(x.at_most(x.constant(89.0))).add(x.constant(1.0)))
+}
+
+#[inline(always)]
+pub(crate) fn sigmoid<V: Vector>(x: V) -> V {
+    logistic(x.constant(1.0), negated(x))
+}
+
+#[inline(always)]
+pub(crate) fn silu<V: Vector>(x: V) -> V {
+    logistic(x, negated(x))
+}
+
+#[inline(always)]
+pub(crate) fn gelu_tanh<V: Vector>(x: V) -> V {
+    const FACTOR: f32 = -SQRT_2 * FRAC_2_SQRT_PI;
+    logistic(x, x.mul(polynomial(x.mul(x), [FACTOR, FACTOR * 0.044715])))
+}
+
+/// The probability that a standard normal variable exceeds `x >= 0`.
+#[inline(always)]
+fn normal_tail<V: Vector>(x: V) -> V {
+    // Its logarithm, fitted up to 6. Beyond, where it is under 1e-9, the fit only falls faster.
+    const LOG: [f32; 9] = [
+        -LN_2,
+        -0.7978918,
+        -0.31823826,
+        -0.036575876,
+        0.0051668677,
+        -0.00029804237,
+        -4.7495385e-5,
+        1.07519945e-5,
+        -6.3888115e-7,
+    ];
+    exp_normal(polynomial(x, LOG))
+}
+
+#[inline(always)]
+pub(crate) fn erf<V: Vector>(x: V) -> V {
+    const NEAR_ZERO: [f32; 7] = [
+        FRAC_2_SQRT_PI,
+        -0.37612626,
+        0.112835854,
+        -0.026853811,
+        0.005188325,
+        -0.00080101687,
+        7.853769e-5,
+    ];
+    let (size, one) = (abs(x), x.constant(1.0));
+    let near = size.mul(polynomial(x.mul(x), NEAR_ZERO));
+    let far = normal_tail(size.mul(x.constant(SQRT_2))).mul_add(x.constant(-2.0), one);
+    size.if_less(one, near, far).or(sign(x))
+}
+
+#[inline(always)]
+pub(crate) fn gelu<V: Vector>(x: V) -> V {
+    let tail = normal_tail(abs(x));
+    x.mul(x.if_less(x.constant(0.0), tail, x.constant(1.0).sub(tail)))
+}

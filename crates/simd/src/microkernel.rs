@@ -1,0 +1,167 @@
+//! The register tile in which nearly all multiply-adds happen.
+//!
+//! Each output is one chain of multiply-adds in the order of the depth. So no bit depends on how
+//! the rows, the columns or the depth are cut.
+
+use crate::Matrix;
+use crate::matrix::step;
+use crate::pack::Panels;
+use crate::vector::{Vector, kernel, prefetch};
+use crate::width::Stored;
+
+/// The rows of a full register tile.
+pub(crate) const TILE_ROWS: usize = 6;
+
+/// `c = start + a * b`, for a stack of register tiles.
+pub(crate) struct Stack {
+    pub a: Matrix,
+    pub b: Panels,
+    pub c: *mut f32,
+    pub c_stride: isize,
+    /// Rows that are dense, or null for zeros.
+    pub start: *const f32,
+    pub start_stride: isize,
+    pub depth: usize,
+    /// The columns of `c` in the last vector. Those of `b` are all read.
+    pub last_lanes: usize,
+    /// What to prefetch meanwhile, and how many bytes of it for every two steps of the depth.
+    pub ahead: *const u8,
+    pub ahead_step: usize,
+}
+
+impl Stack {
+    /// Does `rows` rows of `VECTORS` vectors, in tiles of about equal height.
+    ///
+    /// # Safety
+    ///
+    /// The CPU has `V`, `b` is stored as `W`, and all that the fields describe is valid.
+    #[inline(always)]
+    pub unsafe fn rows<V: Vector, W: Stored, const VECTORS: usize>(&mut self, rows: usize) {
+        // A tile of under four rows waits on its own sums, so borrow from the last full one.
+        let (full, rest) = match (rows / TILE_ROWS, rows % TILE_ROWS) {
+            (full @ 1.., rest @ 1..=3) => (full - 1, [(rest + 7) / 2, (rest + 6) / 2]),
+            (full, rest) => (full, [rest, 0]),
+        };
+        // SAFETY: the tiles add up to `rows`.
+        unsafe {
+            if full > 0 {
+                self.tiles::<V, W, TILE_ROWS, VECTORS>(full);
+            }
+            for rows in rest {
+                match rows {
+                    0 => {}
+                    1 => self.tiles::<V, W, 1, VECTORS>(1),
+                    2 => self.tiles::<V, W, 2, VECTORS>(1),
+                    3 => self.tiles::<V, W, 3, VECTORS>(1),
+                    4 => self.tiles::<V, W, 4, VECTORS>(1),
+                    _ => self.tiles::<V, W, 5, VECTORS>(1),
+                }
+            }
+        }
+    }
+
+    /// Does `count` tiles, and moves down past them. Unsafe as [`Stack::rows`].
+    pub unsafe fn tiles<V: Vector, W: Stored, const ROWS: usize, const VECTORS: usize>(
+        &mut self,
+        count: usize,
+    ) {
+        // SAFETY: the caller vouches for these rows.
+        unsafe {
+            kernel!(
+                V,
+                for _ in 0..count {
+                    self.tile::<V, W, ROWS, VECTORS>();
+                    self.a = self.a.from(ROWS, 0);
+                    self.c = step(self.c, ROWS, self.c_stride).cast_mut();
+                    self.start = step(self.start, ROWS, self.start_stride);
+                }
+            )
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn tile<V: Vector, W: Stored, const ROWS: usize, const VECTORS: usize>(&mut self) {
+        let Stack { a, b, c, c_stride, start, start_stride, depth, last_lanes, .. } = *self;
+        let lanes = |v: usize| if v + 1 == VECTORS { last_lanes } else { V::LANES };
+        // SAFETY: every access is to the tile's rows, its columns and `depth`.
+        unsafe {
+            let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
+            if !start.is_null() {
+                for row in 0..ROWS {
+                    for v in 0..VECTORS {
+                        let src = step(start, row, start_stride).add(v * V::LANES);
+                        sums[row][v] = V::load_up_to(src, lanes(v));
+                    }
+                }
+            }
+            let (mut a, mut b, mut ahead) = (a, b, self.ahead);
+            for _ in 0..depth / 2 {
+                prefetch(ahead);
+                ahead = ahead.wrapping_add(self.ahead_step);
+                accumulate::<V, W, ROWS, VECTORS>(&mut sums, &mut a, &mut b);
+                accumulate::<V, W, ROWS, VECTORS>(&mut sums, &mut a, &mut b);
+            }
+            if depth % 2 == 1 {
+                accumulate::<V, W, ROWS, VECTORS>(&mut sums, &mut a, &mut b);
+            }
+            self.ahead = ahead;
+            for row in 0..ROWS {
+                for v in 0..VECTORS {
+                    let dst = step(c, row, c_stride).add(v * V::LANES).cast_mut();
+                    sums[row][v].store_up_to(dst, lanes(v));
+                }
+            }
+        }
+    }
+}
+
+/// Adds the first column of `a` times the first row of `b`, and moves both on.
+#[inline(always)]
+unsafe fn accumulate<V: Vector, W: Stored, const ROWS: usize, const VECTORS: usize>(
+    sums: &mut [[V; VECTORS]; ROWS],
+    a: &mut Matrix,
+    b: &mut Panels,
+) {
+    // SAFETY: the caller vouches for that column and that row.
+    unsafe {
+        let mut weights = [V::splat(0.0); VECTORS];
+        for v in 0..VECTORS {
+            weights[v] = W::load(b.from(0, v / 2).ptr.add(v % 2 * V::LANES * W::BYTES));
+        }
+        for row in 0..ROWS {
+            let x = V::broadcast(a.at(row, 0));
+            for v in 0..VECTORS {
+                sums[row][v] = x.mul_add(weights[v], sums[row][v]);
+            }
+        }
+    }
+    (*a, *b) = (a.from(0, 1), b.from(1, 0));
+}
+
+/// How many dot products [`dots`] takes at once.
+pub(crate) const DOTS: usize = 8;
+
+/// The dot products of `x` with each of `rows`, all dense and `len` long.
+pub(crate) unsafe fn dots<V: Vector>(
+    x: *const f32,
+    rows: &[*const f32; DOTS],
+    len: usize,
+) -> [f32; DOTS] {
+    // SAFETY: no load passes `len`, and the caller vouches for the instruction set.
+    unsafe {
+        kernel!(V, {
+            let mut sums = [V::splat(0.0); DOTS];
+            for at in (0..len).step_by(V::LANES) {
+                let x = V::load_up_to(x.add(at), len - at);
+                for i in 0..DOTS {
+                    sums[i] = x.mul_add(V::load_up_to(rows[i].add(at), len - at), sums[i]);
+                }
+            }
+            let mut dots = [0.0; DOTS];
+            for i in 0..DOTS {
+                dots[i] = sums[i].sum();
+            }
+            dots
+        })
+    }
+}

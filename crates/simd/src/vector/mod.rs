@@ -1,0 +1,190 @@
+//! The operations that kernels are written in, and their form in each instruction set.
+
+/// Defines methods whose bodies are intrinsics of the instruction set at hand.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! intrinsics {
+    ($($(#[$unsafe:ident])? fn $name:ident($($args:tt)*) $(-> $ret:ty)? $body:block)*) => {$(
+        #[inline(always)]
+        $($unsafe)? fn $name($($args)*) $(-> $ret)? {
+            // SAFETY: the CPU has the instruction set, since a vector of it exists or the caller
+            // of an unsafe method says so. That caller also vouches for any pointer.
+            unsafe { $body }
+        }
+    )*};
+}
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod portable;
+
+#[cfg(target_arch = "aarch64")]
+pub(crate) use neon::Neon;
+pub(crate) use portable::Portable;
+#[cfg(target_arch = "x86_64")]
+pub(crate) use {avx2::Avx2, avx512::Avx512};
+
+/// The most lanes of any vector.
+pub(crate) const MAX_LANES: usize = 16;
+/// The most columns of any panel.
+pub(crate) const MAX_PANEL: usize = 2 * MAX_LANES;
+
+/// A vector of 32-bit lanes, taken as `f32` unless a method says otherwise.
+///
+/// Making one is unsafe, because the CPU must have the instruction set; holding one is the proof
+/// that makes the arithmetic safe. Pointers need no alignment, and must be valid for the lanes
+/// that a method touches. Code is only fast when inlined into [`kernel!`].
+pub(crate) trait Vector: Copy {
+    const LANES: usize;
+
+    /// Calls `body` in a function of its own that is compiled for this instruction set.
+    unsafe fn enter<R>(body: impl FnOnce() -> R) -> R;
+
+    unsafe fn splat(value: f32) -> Self;
+    unsafe fn load(src: *const f32) -> Self;
+    unsafe fn load_f16(src: *const u16) -> Self;
+    unsafe fn load_bf16(src: *const u16) -> Self;
+    /// Transposes: lane `i` of result `j` is `rows[i][at + j]`.
+    unsafe fn load_columns(rows: *const *const f32, at: usize) -> [Self; 4];
+    unsafe fn store(self, dst: *mut f32);
+    unsafe fn store_f16(self, dst: *mut u16);
+
+    fn add(self, other: Self) -> Self;
+    fn sub(self, other: Self) -> Self;
+    fn mul(self, other: Self) -> Self;
+    fn div(self, other: Self) -> Self;
+    /// `self * factor + addend`, rounded once where the instruction set can.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+    /// `if self < other { then } else { otherwise }`.
+    fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self;
+
+    fn and(self, other: Self) -> Self;
+    fn or(self, other: Self) -> Self;
+    fn xor(self, other: Self) -> Self;
+    /// Shifts the bits left by the 23 of a mantissa.
+    fn shift_to_exponent(self) -> Self;
+    /// Shifts the bits right by the 23 of a mantissa, filling with zeros.
+    fn shift_from_exponent(self) -> Self;
+    fn add_i32(self, other: Self) -> Self;
+    fn mul_i32(self, other: Self) -> Self;
+    /// Adds to each `i32` the dot product of the lane's four `u8` in `a` and four `i8` in `b`.
+    fn dot_bytes(self, a: Self, b: Self) -> Self;
+
+    /// The greater, or `self` if either is NaN.
+    #[inline(always)]
+    fn at_least(self, floor: Self) -> Self {
+        self.if_less(floor, floor, self)
+    }
+
+    /// The lesser, or `self` if either is NaN.
+    #[inline(always)]
+    fn at_most(self, ceiling: Self) -> Self {
+        ceiling.if_less(self, ceiling, self)
+    }
+
+    /// [`Vector::dot_bytes`] for `b` within -64..=64, where pairs of products fit 16 bits.
+    #[inline(always)]
+    fn dot_small_bytes(self, a: Self, b: Self) -> Self {
+        self.dot_bytes(a, b)
+    }
+
+    /// Loads `count <= LANES` lanes, and zeros the rest.
+    #[inline(always)]
+    unsafe fn load_first(src: *const f32, count: usize) -> Self {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: the caller vouches for `count` elements, and `lanes` holds any vector.
+        unsafe {
+            src.cast::<u8>().copy_to_nonoverlapping(lanes.as_mut_ptr().cast(), 4 * count);
+            Self::load(lanes.as_ptr())
+        }
+    }
+
+    /// Stores `count <= LANES` lanes.
+    #[inline(always)]
+    unsafe fn store_first(self, dst: *mut f32, count: usize) {
+        // SAFETY: the caller vouches for `count` elements.
+        unsafe {
+            dst.cast::<u8>().copy_from_nonoverlapping(self.lanes().as_ptr().cast(), 4 * count)
+        }
+    }
+
+    /// Loads a whole vector, or `count` lanes if that is fewer.
+    #[inline(always)]
+    unsafe fn load_up_to(src: *const f32, count: usize) -> Self {
+        // SAFETY: the caller vouches for these lanes.
+        unsafe { if count >= Self::LANES { Self::load(src) } else { Self::load_first(src, count) } }
+    }
+
+    /// Stores the whole vector, or `count` lanes if that is fewer.
+    #[inline(always)]
+    unsafe fn store_up_to(self, dst: *mut f32, count: usize) {
+        // SAFETY: the caller vouches for these lanes.
+        unsafe { if count >= Self::LANES { self.store(dst) } else { self.store_first(dst, count) } }
+    }
+
+    /// Loads one element into every lane.
+    #[inline(always)]
+    unsafe fn broadcast(src: *const f32) -> Self {
+        // SAFETY: the caller vouches for the element and the instruction set.
+        unsafe { Self::splat(src.read_unaligned()) }
+    }
+
+    /// A vector of `value`, with `self` only as the proof that one may be made.
+    #[inline(always)]
+    fn constant(self, value: f32) -> Self {
+        // SAFETY: `self` exists, so the CPU has the instruction set.
+        unsafe { Self::splat(value) }
+    }
+
+    /// The lanes, followed by zeros.
+    #[inline(always)]
+    fn lanes(self) -> [f32; MAX_LANES] {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: `lanes` holds any vector.
+        unsafe { self.store(lanes.as_mut_ptr()) };
+        lanes
+    }
+
+    /// The sum of the lanes.
+    #[inline(always)]
+    fn sum(self) -> f32 {
+        let mut lanes = self.lanes();
+        for level in 1..=Self::LANES.ilog2() {
+            let half = Self::LANES >> level;
+            for i in 0..half {
+                lanes[i] += lanes[i + half];
+            }
+        }
+        lanes[0]
+    }
+}
+
+/// Runs `$body` as a function compiled for the instruction set of `$V`. Unsafe as `V::enter`.
+macro_rules! kernel {
+    ($V:ty, $body:expr) => {
+        <$V as $crate::vector::Vector>::enter(
+            #[inline(always)]
+            move || $body,
+        )
+    };
+}
+pub(crate) use kernel;
+
+/// Hints that `address`, which need not be valid, will soon be read.
+#[inline(always)]
+pub(crate) fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has SSE, and a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults, and changes no register or memory.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}

@@ -1,0 +1,97 @@
+//! Vectors of NEON. Each is two registers, so that a register tile fills all 32.
+
+use std::arch::aarch64::*;
+
+use super::Vector;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Neon([float32x4_t; 2]);
+
+/// Evaluates `$body` for both halves, with each of the named vectors bound to its half.
+macro_rules! halves {
+    ($($name:ident = $vector:expr),* => $body:expr) => {
+        Neon([{ $(let $name = $vector.0[0];)* $body }, { $(let $name = $vector.0[1];)* $body }])
+    };
+}
+
+/// As `halves!`, with the lanes taken as `u32`.
+macro_rules! bit_halves {
+    ($($name:ident = $vector:expr),* => $body:expr) => {
+        halves!($($name = $vector),* => {
+            $(let $name = vreinterpretq_u32_f32($name);)*
+            vreinterpretq_f32_u32($body)
+        })
+    };
+}
+
+intrinsics! {
+    #[unsafe] fn load_four(src: *const f32) -> float32x4_t { src.cast::<float32x4_t>().read_unaligned() }
+    #[unsafe] fn load_words(src: *const u16) -> [uint16x4_t; 2] {
+        src.cast::<[uint16x4_t; 2]>().read_unaligned()
+    }
+    #[unsafe] fn transpose(rows: *const *const f32, at: usize) -> [float32x4_t; 4] {
+        let (a, b) = (load_four((*rows).add(at)), load_four((*rows.add(1)).add(at)));
+        let (c, d) = (load_four((*rows.add(2)).add(at)), load_four((*rows.add(3)).add(at)));
+        let (ac, bd) = (vzipq_f32(a, c), vzipq_f32(b, d));
+        let (low, high) = (vzipq_f32(ac.0, bd.0), vzipq_f32(ac.1, bd.1));
+        [low.0, low.1, high.0, high.1]
+    }
+}
+
+impl Vector for Neon {
+    const LANES: usize = 8;
+
+    #[inline(never)]
+    unsafe fn enter<R>(body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
+    intrinsics! {
+        #[unsafe] fn splat(value: f32) -> Self { Self([vdupq_n_f32(value); 2]) }
+        #[unsafe] fn load(src: *const f32) -> Self { Self([load_four(src), load_four(src.add(4))]) }
+        #[unsafe] fn load_f16(src: *const u16) -> Self {
+            Self(load_words(src).map(|words| vcvt_f32_f16(vreinterpret_f16_u16(words))))
+        }
+        #[unsafe] fn load_bf16(src: *const u16) -> Self {
+            Self(load_words(src).map(|words| vreinterpretq_f32_u32(vshll_n_u16::<16>(words))))
+        }
+        #[unsafe] fn load_columns(rows: *const *const f32, at: usize) -> [Self; 4] {
+            let (low, high) = (transpose(rows, at), transpose(rows.add(4), at));
+            std::array::from_fn(|j| Self([low[j], high[j]]))
+        }
+        #[unsafe] fn store(self, dst: *mut f32) { dst.cast::<[float32x4_t; 2]>().write_unaligned(self.0) }
+        #[unsafe] fn store_f16(self, dst: *mut u16) {
+            let words = self.0.map(|half| vreinterpret_u16_f16(vcvt_f16_f32(half)));
+            dst.cast::<[uint16x4_t; 2]>().write_unaligned(words)
+        }
+
+        fn add(self, other: Self) -> Self { halves!(a = self, b = other => vaddq_f32(a, b)) }
+        fn sub(self, other: Self) -> Self { halves!(a = self, b = other => vsubq_f32(a, b)) }
+        fn mul(self, other: Self) -> Self { halves!(a = self, b = other => vmulq_f32(a, b)) }
+        fn div(self, other: Self) -> Self { halves!(a = self, b = other => vdivq_f32(a, b)) }
+        fn mul_add(self, factor: Self, addend: Self) -> Self {
+            halves!(a = self, b = factor, c = addend => vfmaq_f32(c, b, a))
+        }
+        fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self {
+            halves!(a = self, b = other, c = then, d = otherwise => vbslq_f32(vcltq_f32(a, b), c, d))
+        }
+
+        fn and(self, other: Self) -> Self { bit_halves!(a = self, b = other => vandq_u32(a, b)) }
+        fn or(self, other: Self) -> Self { bit_halves!(a = self, b = other => vorrq_u32(a, b)) }
+        fn xor(self, other: Self) -> Self { bit_halves!(a = self, b = other => veorq_u32(a, b)) }
+        fn shift_to_exponent(self) -> Self { bit_halves!(a = self => vshlq_n_u32::<23>(a)) }
+        fn shift_from_exponent(self) -> Self { bit_halves!(a = self => vshrq_n_u32::<23>(a)) }
+        fn add_i32(self, other: Self) -> Self { bit_halves!(a = self, b = other => vaddq_u32(a, b)) }
+        fn mul_i32(self, other: Self) -> Self { bit_halves!(a = self, b = other => vmulq_u32(a, b)) }
+        fn dot_bytes(self, a: Self, b: Self) -> Self {
+            halves!(sum = self, a = a, b = b => {
+                let (a, b) = (vreinterpretq_u16_f32(a), vreinterpretq_s16_f32(b));
+                let a_even = vreinterpretq_s16_u16(vandq_u16(a, vdupq_n_u16(0xff)));
+                let a_odd = vreinterpretq_s16_u16(vshrq_n_u16::<8>(a));
+                let even = vmulq_s16(a_even, vshrq_n_s16::<8>(vshlq_n_s16::<8>(b)));
+                let odd = vmulq_s16(a_odd, vshrq_n_s16::<8>(b));
+                vreinterpretq_f32_s32(vpadalq_s16(vpadalq_s16(vreinterpretq_s32_f32(sum), even), odd))
+            })
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Vectors as plain arrays, for the compiler to vectorize as it can.
+
+use half::f16;
+
+use super::Vector;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Portable([f32; 4]);
+
+/// The vector whose lane `$i` is `$lane`.
+macro_rules! lanes {
+    ($i:ident => $lane:expr) => {
+        lanes!($i in 0 1 2 3 => $lane)
+    };
+    ($i:ident in $($index:literal)* => $lane:expr) => {
+        Portable([$({ let $i = $index; $lane }),*])
+    };
+}
+
+/// Defines methods that combine two vectors lane by lane, as `f32` or as bits.
+macro_rules! binary {
+    (f32: $($name:ident $op:tt),*) => {$(
+        #[inline(always)]
+        fn $name(self, other: Self) -> Self {
+            lanes!(i => self.0[i] $op other.0[i])
+        }
+    )*};
+    (bits: $($name:ident $op:path),*) => {$(
+        #[inline(always)]
+        fn $name(self, other: Self) -> Self {
+            lanes!(i => f32::from_bits($op(self.0[i].to_bits(), other.0[i].to_bits())))
+        }
+    )*};
+}
+
+impl Vector for Portable {
+    const LANES: usize = 4;
+
+    #[inline(never)]
+    unsafe fn enter<R>(body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
+    binary!(f32: add +, sub -, mul *, div /);
+    binary!(bits: and std::ops::BitAnd::bitand, or std::ops::BitOr::bitor, xor std::ops::BitXor::bitxor);
+    binary!(bits: add_i32 u32::wrapping_add, mul_i32 u32::wrapping_mul);
+
+    #[inline(always)]
+    unsafe fn splat(value: f32) -> Self {
+        Self([value; 4])
+    }
+
+    #[inline(always)]
+    unsafe fn load(src: *const f32) -> Self {
+        // SAFETY: the caller vouches for the pointer.
+        Self(unsafe { src.cast::<[f32; 4]>().read_unaligned() })
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(src: *const u16) -> Self {
+        // SAFETY: the caller vouches for the pointer.
+        let words = unsafe { src.cast::<[u16; 4]>().read_unaligned() };
+        lanes!(i => f16::from_bits(words[i]).to_f32_const())
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(src: *const u16) -> Self {
+        // SAFETY: the caller vouches for the pointer.
+        let words = unsafe { src.cast::<[u16; 4]>().read_unaligned() };
+        lanes!(i => f32::from_bits(u32::from(words[i]) << 16))
+    }
+
+    #[inline(always)]
+    unsafe fn load_columns(rows: *const *const f32, at: usize) -> [Self; 4] {
+        // SAFETY: the caller vouches for four elements of four rows.
+        let rows = [0, 1, 2, 3].map(|i| unsafe { Self::load((*rows.add(i)).add(at)) });
+        [0, 1, 2, 3].map(|j| lanes!(i => rows[i].0[j]))
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, dst: *mut f32) {
+        // SAFETY: the caller vouches for the pointer.
+        unsafe { dst.cast::<[f32; 4]>().write_unaligned(self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_f16(self, dst: *mut u16) {
+        let words = self.0.map(|lane| f16::from_f32_const(lane).to_bits());
+        // SAFETY: the caller vouches for the pointer.
+        unsafe { dst.cast::<[u16; 4]>().write_unaligned(words) }
+    }
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        self.mul(factor).add(addend)
+    }
+
+    #[inline(always)]
+    fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self {
+        lanes!(i => if self.0[i] < other.0[i] { then.0[i] } else { otherwise.0[i] })
+    }
+
+    #[inline(always)]
+    fn shift_to_exponent(self) -> Self {
+        lanes!(i => f32::from_bits(self.0[i].to_bits() << 23))
+    }
+
+    #[inline(always)]
+    fn shift_from_exponent(self) -> Self {
+        lanes!(i => f32::from_bits(self.0[i].to_bits() >> 23))
+    }
+
+    #[inline(always)]
+    fn dot_bytes(self, a: Self, b: Self) -> Self {
+        let dot = |a: f32, b: f32| {
+            let (a, b) = (a.to_ne_bytes(), b.to_ne_bytes());
+            (0..4).fold(0i32, |sum, j| sum.wrapping_add(i32::from(a[j]) * i32::from(b[j] as i8)))
+        };
+        self.add_i32(lanes!(i => f32::from_bits(dot(a.0[i], b.0[i]) as u32)))
+    }
+}

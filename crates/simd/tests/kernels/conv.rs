@@ -1,0 +1,160 @@
+use pellucid_simd::*;
+
+use crate::harness::*;
+
+fn random_shape(random: &mut Random, groups: usize, inputs: usize, outputs: usize) -> ConvShape {
+    let (side, stride) = (random.pick(&[1, 3, 3, 5, 7]), random.pick(&[1, 1, 2]));
+    let mut shape = ConvShape {
+        in_channels: groups * inputs,
+        out_channels: groups * outputs,
+        groups,
+        kernel: [side; 2],
+        strides: [stride; 2],
+        dilations: [1; 2],
+    };
+    if random.below(3) == 0 {
+        for pair in [&mut shape.kernel, &mut shape.strides, &mut shape.dilations] {
+            *pair = [1 + random.below(3), 1 + random.below(3)];
+        }
+    }
+    shape
+}
+
+#[test]
+fn direct() {
+    let mut random = Random(2);
+    for _ in 0..150 {
+        let (inputs, outputs) =
+            (random.pick(&[0, 1, 3, 3, 8, 19, 70]), random.pick(&[0, 1, 5, 16, 24, 37, 270]));
+        let shape = random_shape(&mut random, 1, inputs, outputs);
+        check_conv(&mut random, shape, ConvAlgorithm::Direct);
+    }
+}
+
+#[test]
+fn grouped() {
+    let mut random = Random(3);
+    for _ in 0..120 {
+        let (groups, inputs) = (random.pick(&[2, 3, 8, 33]), random.pick(&[1, 2, 4, 4, 8, 9]));
+        let outputs = random.pick(&[inputs, inputs, 1, 2, 17]);
+        let shape = random_shape(&mut random, groups, inputs, outputs);
+        check_conv(&mut random, shape, ConvAlgorithm::Direct);
+    }
+}
+
+#[test]
+fn depthwise() {
+    let mut random = Random(4);
+    for _ in 0..120 {
+        let groups = random.pick(&[1, 3, 8, 21, 32, 1100]);
+        let shape = random_shape(&mut random, groups, 1, 1);
+        check_conv(&mut random, shape, ConvAlgorithm::Direct);
+    }
+}
+
+#[test]
+fn winograd() {
+    let mut random = Random(5);
+    for _ in 0..100 {
+        let (in_channels, out_channels) =
+            (random.pick(&[0, 1, 8, 19, 40]), random.pick(&[0, 1, 16, 21, 75]));
+        let shape = ConvShape {
+            in_channels,
+            out_channels,
+            groups: 1,
+            kernel: [3; 2],
+            strides: [1; 2],
+            dilations: [1; 2],
+        };
+        let tile = random.pick(&[2, 4]);
+        check_conv(&mut random, shape, ConvAlgorithm::Winograd { tile });
+    }
+}
+
+#[test]
+fn winograd_is_chosen_for_many_channels_and_pixels() {
+    assert_eq!(winograd_tile(64, 64, Some(56), Some(56)), Some(4));
+    assert_eq!(winograd_tile(3, 64, Some(224), Some(224)), None);
+    assert_eq!(winograd_tile(512, 512, Some(1), Some(1)), None);
+}
+
+fn check_conv(random: &mut Random, shape: ConvShape, algorithm: ConvAlgorithm) {
+    let ConvShape { in_channels, out_channels, groups, kernel, strides, dilations } = shape;
+    let (inputs, outputs, taps) =
+        (in_channels / groups, out_channels / groups, kernel[0] * kernel[1]);
+    let (batch, in_size, out_size, pads) = loop {
+        let batch = random.pick(&[0, 1, 1, 1, 1, 1, 1, 2, 3]);
+        let in_size =
+            [random.pick(&[0, 1, 1, 4, 7, 9, 14, 30]), random.pick(&[0, 1, 2, 7, 8, 15, 33, 250])];
+        let [pads, after] = [(); 2]
+            .map(|()| [0, 1].map(|axis| random.pick(&[0, kernel[axis] / 2, kernel[axis] / 2, 2])));
+        let out_size = [0, 1].map(|axis| {
+            let room = (in_size[axis] + pads[axis] + after[axis])
+                .checked_sub((kernel[axis] - 1) * dilations[axis] + 1);
+            room.map_or(0, |room| room / strides[axis] + 1)
+        });
+        if batch * out_size[0] * out_size[1] * out_channels * (inputs * taps + 8) < 2_000_000 {
+            break (batch, in_size, out_size, pads);
+        }
+    };
+    let (weight_strides, weight_len) = random.layout([out_channels, inputs, kernel[0], kernel[1]]);
+    let (width, bits) = random.pick(&[(Width::F32, 20), (Width::Bf16, 7), (Width::F16, 10)]);
+    let mut input = random.floats(batch * in_size[0] * in_size[1] * in_channels, 20);
+    let weights = random.floats(weight_len, bits);
+    let bias = random.coin().then(|| random.floats(out_channels, 20));
+    if algorithm == ConvAlgorithm::Direct {
+        random.spoil(&mut input);
+    }
+    let rows = batch * out_size[0] * out_size[1];
+    let expected: Vec<f64> = (0..rows * out_channels)
+        .map(|index| {
+            let (pixel, out) = (index / out_channels, index % out_channels);
+            let (image, at) = (
+                pixel / out_size[1] / out_size[0],
+                [pixel / out_size[1] % out_size[0], pixel % out_size[1]],
+            );
+            let mut sum = bias.as_ref().map_or(0.0, |bias| f64::from(bias[out]));
+            for tap in (0..taps).map(|tap| [tap / kernel[1], tap % kernel[1]]) {
+                let [y, x] = [0, 1].map(|axis| {
+                    (at[axis] * strides[axis] + tap[axis] * dilations[axis])
+                        .wrapping_sub(pads[axis])
+                });
+                for channel in (0..inputs).filter(|_| y < in_size[0] && x < in_size[1]) {
+                    let pixel = (image * in_size[0] + y) * in_size[1] + x;
+                    let weight = weights[offset([out, channel, tap[0], tap[1]], weight_strides)];
+                    sum += f64::from(input[pixel * in_channels + out / outputs * inputs + channel])
+                        * f64::from(weight);
+                }
+            }
+            sum
+        })
+        .collect();
+    for isa in isas() {
+        let runs = RUNS.map(|(threads, place)| {
+            let (input, weights) = (Guarded::new(&input, place), Guarded::new(&weights, place));
+            let bias = bias.as_ref().map(|bias| Guarded::new(bias, place));
+            let out = Guarded::new(&vec![7.0; rows * out_channels], place);
+            // SAFETY: the weights are live.
+            let packed = unsafe {
+                PackedConv::new(isa, shape, weights.ptr, weight_strides, algorithm, width)
+            }
+            .unwrap();
+            let bias = bias.as_ref().map_or(std::ptr::null(), |bias| bias.ptr);
+            let operands = ConvOperands {
+                batch,
+                in_size,
+                out_size,
+                pads,
+                input: input.ptr,
+                bias,
+                out: out.ptr,
+            };
+            run(&Conv::new(&packed, operands, threads), [rows, out_channels], |row, col| {
+                out.get(row * out_channels + col)
+            })
+        });
+        let case =
+            format!("{isa} {shape:?} {algorithm:?} {batch} {in_size:?} {out_size:?} {pads:?}");
+        check(&runs, &expected, 3e-4, &case);
+    }
+}

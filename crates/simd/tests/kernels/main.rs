@@ -1,0 +1,11 @@
+//! Every kernel against naive code, on each instruction set that this CPU has, between guard pages.
+
+#![cfg(unix)]
+#![allow(unsafe_code)]
+
+mod attention;
+mod conv;
+mod harness;
+mod integer;
+mod matmul;
+mod strip;
