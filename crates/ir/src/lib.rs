@@ -1,1 +1,22 @@
 //! The core graph of pellucid, its text form and verifier.
+//!
+//! A node is one [`Op`] and has one value. Fusion does not replace nodes: it puts them in one
+//! [`KernelId`], so every value inside a kernel is still there to be tapped.
+
+#![forbid(unsafe_code)]
+
+mod check;
+mod domain;
+mod func;
+mod graph;
+mod infer;
+mod op;
+mod types;
+
+pub use check::{Check, Relation};
+pub use domain::Domain;
+pub use func::{Func, Math};
+pub use graph::{Graph, KernelId, Location, Node, NodeId, Program};
+pub use infer::TypeError;
+pub use op::{Conv, Host, If, Loop, Op, Reduction, Span, Window};
+pub use types::{Shape, Type, volume};

@@ -1,0 +1,213 @@
+//! The closed set of operations that every source operator is lowered to.
+
+use std::sync::Arc;
+
+use pellucid_tensor::{Dim, Symbol, Tensor};
+
+use crate::{Func, Graph, Shape, Type};
+
+/// Axes are never negative. Sizes that must agree are equal as expressions: a `Reshape` or an
+/// `Expand` makes them so, and is checked at run time.
+#[derive(Clone, Debug)]
+pub enum Op {
+    /// One of [`Graph::inputs`]. A size that is a bare symbol with no value yet takes the
+    /// tensor's; so it is with the results of `Host`, `If` and `Loop`.
+    Input(Type),
+    Constant(Tensor),
+    /// An i64 tensor of this shape whose elements are expressions.
+    Dims(Vec<usize>, Vec<Dim>),
+    /// The i64 vector `0..n`.
+    Iota(Dim),
+
+    /// Operands broadcast from the right; a size is the result's or the constant 1.
+    Map(Func),
+
+    /// This and the next four are views: they move no data unless strides cannot express them.
+    Reshape(Shape),
+    /// Axis `i` of the result is axis `permutation[i]` of the operand.
+    Transpose(Vec<usize>),
+    /// One span for each axis.
+    Slice(Vec<Span>),
+    /// Broadcasts from the right. A symbolic size may turn out to be 1.
+    Expand(Shape),
+    /// Turns `axis` into `count` positions of a window, whose elements are a new last axis.
+    Windows {
+        axis: usize,
+        window: Window,
+        count: Dim,
+    },
+
+    Concat(usize),
+    /// `(data, fill: scalar)`, with the amounts before and after each axis, none negative.
+    Pad(Vec<(Dim, Dim)>),
+    /// `(data, indices: i32 or i64)`: the indices' axes replace this one. They wrap and are
+    /// checked as by [`Func::WrapIndex`].
+    Gather(usize),
+    /// `(data [n, m], indices: i64 [k], updates [k, m])`: a copy of the data in which, in order,
+    /// row `indices[i]` becomes `updates[i]`, or `func(row, updates[i])`. Indices are as Gather's.
+    Scatter(Option<Reduction>),
+
+    /// Keeps the axes, which ascend, as size 1. Not on f16 or bf16, like the rest below.
+    Reduce(Reduction, Vec<usize>),
+    Softmax(usize),
+    /// `x / sqrt(mean(x^2) + epsilon)` over the axes, after `x -= mean(x)` if `center`.
+    Normalize {
+        axes: Vec<usize>,
+        center: bool,
+        epsilon: f32,
+    },
+
+    /// `[.., m, k] x [.., k, n]`; leading axes broadcast as in `Map`. With `narrow`, constant
+    /// weights are kept in 16 bits where that is exact.
+    MatMul {
+        narrow: bool,
+    },
+    /// `(a [.., m, k], a_zero: scalar, b [k, n], b_zero: scalar or [n])`, each u8 or i8, to i32.
+    IntMatMul,
+    /// `(x [n, c, h, w], weights [o, c / groups, kh, kw], optional bias [o])`, in f32.
+    Conv(Box<Conv>),
+    /// `(q [.., s, d], k [.., t, d], v [.., t, e], optional additive mask [.., s, t])`, in f32:
+    /// `softmax(scale * q k^T + mask) v`. K, V and the mask broadcast to q's leading axes, and the
+    /// mask to `[s, t]`, as in `Map`. With `zero_nan`, NaN probabilities count as 0.
+    Attention {
+        scale: f32,
+        zero_nan: bool,
+    },
+
+    /// Gives a symbol the value of an i64 scalar, and is that scalar.
+    Measure(Symbol),
+    Host(Box<Host>),
+    If(Box<If>),
+    Loop(Box<Loop>),
+    /// One of the [`results`](Op::results) of its operand.
+    Result(usize),
+}
+
+/// The elements `start + i * step` for `i` in `0..len`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Span {
+    pub start: Dim,
+    pub step: Dim,
+    pub len: Dim,
+}
+
+impl Span {
+    pub fn new(start: impl Into<Dim>, len: impl Into<Dim>) -> Self {
+        Self { start: start.into(), step: Dim::ONE, len: len.into() }
+    }
+}
+
+/// A window sliding along one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Window {
+    pub size: usize,
+    pub stride: usize,
+    pub dilation: usize,
+}
+
+impl Window {
+    /// The distance from its first element to just past its last.
+    pub fn extent(self) -> Dim {
+        (Dim::from(self.size) - 1) * self.dilation + 1
+    }
+
+    /// How many whole windows fit in `len` elements.
+    pub fn count(self, len: &Dim) -> Dim {
+        (len - self.extent()).div_floor(&self.stride.into()) + 1
+    }
+}
+
+/// Over no elements: 0, 1, and the least and the greatest value of the dtype.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reduction {
+    Sum,
+    Product,
+    Max,
+    Min,
+}
+
+impl Reduction {
+    pub fn func(self) -> Func {
+        match self {
+            Self::Sum => Func::Add,
+            Self::Product => Func::Mul,
+            Self::Max => Func::Max,
+            Self::Min => Func::Min,
+        }
+    }
+}
+
+/// A two-dimensional convolution; each pair is for height, then width.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Conv {
+    pub windows: [Window; 2],
+    /// Zeros before and after, none negative.
+    pub pads: [(Dim, Dim); 2],
+    pub groups: usize,
+    /// The side of Winograd's output tile, if that algorithm is used.
+    pub winograd: Option<usize>,
+    /// As for `MatMul`.
+    pub narrow: bool,
+}
+
+/// A source node that the reference interpreter's operator computes. The operands are the
+/// inputs that the node has, without those left out; the results are its first outputs.
+#[derive(Clone, Debug)]
+pub struct Host {
+    pub node: Arc<pellucid_source::Node>,
+    pub results: Vec<Type>,
+}
+
+/// `(condition: bool scalar, arguments..)`. Both branches take all the arguments.
+#[derive(Clone, Debug)]
+pub struct If {
+    /// For true, then for false.
+    pub branches: [Graph; 2],
+    pub results: Vec<Type>,
+}
+
+/// `(trips: i64 scalar, condition: bool scalar, carried.., arguments..)`.
+///
+/// The body takes `(iteration: i64 scalar, carried.., arguments..)`, binding its inputs' new
+/// symbols afresh each time, and gives `(condition, carried.., scanned..)`. The results are the
+/// last carried values, then the scanned ones stacked along a new first axis.
+#[derive(Clone, Debug)]
+pub struct Loop {
+    pub body: Graph,
+    pub carried: usize,
+    pub results: Vec<Type>,
+}
+
+impl Op {
+    pub fn is_view(&self) -> bool {
+        use Op::*;
+        matches!(self, Reshape(_) | Transpose(_) | Slice(_) | Expand(_) | Windows { .. })
+    }
+
+    /// The types of an operation with several results. Its own value is a placeholder that only
+    /// [`Op::Result`] reads.
+    pub fn results(&self) -> Option<&[Type]> {
+        match self {
+            Self::Host(host) => Some(&host.results),
+            Self::If(branch) => Some(&branch.results),
+            Self::Loop(repeat) => Some(&repeat.results),
+            _ => None,
+        }
+    }
+
+    pub fn subgraphs(&self) -> &[Graph] {
+        match self {
+            Self::If(branch) => &branch.branches,
+            Self::Loop(repeat) => std::slice::from_ref(&repeat.body),
+            _ => &[],
+        }
+    }
+
+    pub fn subgraphs_mut(&mut self) -> &mut [Graph] {
+        match self {
+            Self::If(branch) => &mut branch.branches,
+            Self::Loop(repeat) => std::slice::from_mut(&mut repeat.body),
+            _ => &mut [],
+        }
+    }
+}
