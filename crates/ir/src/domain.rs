@@ -41,6 +41,11 @@ impl Domain {
         matches!(consumer, Op::Map(_) | Op::Reduce(..) | Op::Softmax(_) | Op::Normalize { .. })
     }
 
+    /// Whether all of its nodes are elementwise.
+    pub fn is_plain(&self) -> bool {
+        self.reduced.is_none() && self.anchor.is_none()
+    }
+
     /// The full shape with the reduced axes as 1.
     pub fn reduced_shape(&self) -> Shape {
         let mut shape = self.shape.clone();
@@ -50,9 +55,8 @@ impl Domain {
 
     /// The domain of a kernel with the nodes of both, or why there is none.
     pub fn merge(&self, other: &Self) -> Result<Self, &'static str> {
-        let is_plain = |domain: &Self| domain.reduced.is_none() && domain.anchor.is_none();
-        let (main, extra) = if is_plain(self) { (other, self) } else { (self, other) };
-        match (is_plain(extra), main.anchor, extra.anchor) {
+        let (main, extra) = if self.is_plain() { (other, self) } else { (self, other) };
+        match (extra.is_plain(), main.anchor, extra.anchor) {
             (true, ..) if extra.shape == main.shape || extra.shape == main.reduced_shape() => {}
             (true, ..) => return Err("their shapes differ"),
             (false, None, None) if main == extra => {}

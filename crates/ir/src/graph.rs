@@ -1,6 +1,6 @@
 //! The graph, and what each node remembers of the source.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
 
 use pellucid_source::{Handle, ValueId};
@@ -131,6 +131,18 @@ impl Graph {
     /// Greater than the index of every node.
     pub fn id_bound(&self) -> usize {
         self.nodes.node_bound()
+    }
+
+    /// Every node, in order of index.
+    pub fn ids(&self) -> impl Iterator<Item = NodeId> + '_ {
+        self.nodes.node_indices()
+    }
+
+    /// The source values that its nodes list, in subgraphs too.
+    pub fn exact_values(&self) -> BTreeSet<ValueId> {
+        let nodes = || self.nodes.node_weights();
+        let nested = nodes().flat_map(|node| node.op.subgraphs()).flat_map(Self::exact_values);
+        nodes().flat_map(|node| node.values.iter().copied()).chain(nested).collect()
     }
 
     /// The nodes that read this one, once for each operand, in no useful order.

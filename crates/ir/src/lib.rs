@@ -7,16 +7,22 @@
 
 mod check;
 mod domain;
+mod dot;
 mod func;
 mod graph;
 mod infer;
 mod op;
+mod text;
 mod types;
+mod verify;
 
 pub use check::{Check, Relation};
 pub use domain::Domain;
+pub use dot::{dot, escape_dot};
 pub use func::{Func, Math};
 pub use graph::{Graph, KernelId, Location, Node, NodeId, Program};
 pub use infer::TypeError;
 pub use op::{Conv, Host, If, Loop, Op, Reduction, Span, Window};
+pub use text::ParseError;
 pub use types::{Shape, Type, volume};
+pub use verify::{VerifyError, verify};
