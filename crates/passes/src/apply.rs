@@ -1,0 +1,142 @@
+//! Carrying out a patch, and keeping track of handles and values meanwhile.
+
+use std::mem;
+
+use pellucid_ir::{Graph, Node, NodeId, Op};
+use pellucid_source::{Handle, ValueId};
+
+use crate::patch::{Edit, NewNodes};
+
+/// A rewrite lists a node's origins only up to this many, or long chains would take quadratic room.
+const ORIGINS_LISTED: usize = 16;
+
+#[derive(Default)]
+pub(crate) struct Applied {
+    /// Of the source nodes that it touched, in ascending order.
+    pub handles: Vec<Handle>,
+    /// The values of the nodes that it removed.
+    pub lost: Vec<ValueId>,
+}
+
+impl Applied {
+    fn touch(&mut self, node: &Node) {
+        self.handles.extend(node.handle);
+        if node.origins.len() <= ORIGINS_LISTED {
+            self.handles.extend(&node.origins);
+        }
+    }
+}
+
+/// An error says how the patch is unsound.
+pub(crate) fn apply(graph: &mut Graph, id: NodeId, edit: Edit) -> Result<Applied, String> {
+    let mut applied = Applied::default();
+    match edit {
+        Edit::Replace { with, new } => replace(graph, id, with, new, &mut applied)?,
+        Edit::Remove => drop(remove_orphans(graph, vec![id], &mut applied)),
+        Edit::Fuse { nodes, kernel, edge } => {
+            nodes.into_iter().for_each(|id| graph[id].kernel = Some(kernel));
+            edge.into_iter().for_each(|id| applied.touch(&graph[id]));
+        }
+    }
+    applied.handles.sort_unstable();
+    applied.handles.dedup();
+    Ok(applied)
+}
+
+fn replace(
+    graph: &mut Graph,
+    old: NodeId,
+    with: NodeId,
+    new: NewNodes,
+    applied: &mut Applied,
+) -> Result<(), String> {
+    let Node { handle, position, .. } = graph[old];
+    let mut added = Vec::with_capacity(new.nodes.len());
+    let resolve = |graph: &Graph, added: &[NodeId], id: NodeId| {
+        let found = id.index().checked_sub(new.first).map_or(Some(id), |i| added.get(i).copied());
+        let earlier =
+            |&id: &NodeId| id != old && graph.contains(id) && graph[id].position <= position;
+        found.filter(earlier).ok_or("expected operands that run before the node that is replaced")
+    };
+    for (op, inputs, _) in new.nodes {
+        let inputs: Result<Vec<_>, _> = inputs.iter().map(|&x| resolve(graph, &added, x)).collect();
+        let id = graph.add(op, &inputs?, handle).map_err(|error| error.to_string())?;
+        graph[id].position = position;
+        if graph.constant(id).is_some() {
+            graph[id].origins.clear();
+        }
+        added.push(id);
+    }
+    let with = resolve(graph, &added, with)?;
+    if graph[with].ty != graph[old].ty {
+        return Err(format!("expected the type {}, found {}", graph[old].ty, graph[with].ty));
+    }
+    graph.replace_uses(old, with);
+    let values = mem::take(&mut graph[old].values);
+    absorb(&mut graph[with].values, values);
+
+    // The replacement stays even if nothing reads it: removing dead code is a pass of its own.
+    let pinned = mem::replace(&mut graph[with].pinned, true);
+    let origins = remove_orphans(graph, [&added[..], &[old]].concat(), applied);
+    graph[with].pinned = pinned;
+
+    let computes = |&id: &NodeId| {
+        graph.contains(id) && !graph[id].op.is_view() && graph.constant(id).is_none()
+    };
+    let heir = added.into_iter().rfind(computes).unwrap_or(with);
+    if !matches!(graph[heir].op, Op::Constant(_) | Op::Input(_)) {
+        merge_sorted(&mut graph[heir].origins, origins);
+    }
+    Ok(())
+}
+
+pub(crate) fn is_orphan(graph: &Graph, id: NodeId) -> bool {
+    graph.consumers(id).next().is_none()
+        && !graph[id].pinned
+        && !matches!(graph[id].op, Op::Input(_))
+        && !graph.is_output(id)
+}
+
+/// Removes those of the candidates that nothing needs, and in turn their operands. Returns their
+/// origins.
+fn remove_orphans(
+    graph: &mut Graph,
+    mut candidates: Vec<NodeId>,
+    applied: &mut Applied,
+) -> Vec<Handle> {
+    let mut all: Vec<Vec<Handle>> = Vec::new();
+    while let Some(id) = candidates.pop() {
+        let orphan = graph.contains(id) && is_orphan(graph, id);
+        let Some(node) = orphan.then(|| graph.remove(id)).flatten() else { continue };
+        applied.touch(&node);
+        applied.lost.extend(node.values);
+        applied.lost.extend(node.op.subgraphs().iter().flat_map(Graph::exact_values));
+        candidates.extend(node.inputs);
+        all.push(node.origins);
+    }
+    // In ascending order, so that merging mostly appends.
+    all.sort_unstable_by_key(|origins| origins.first().copied());
+    let mut merged = Vec::new();
+    all.into_iter().for_each(|origins| merge_sorted(&mut merged, origins));
+    merged
+}
+
+/// Copies only the shorter list.
+fn absorb<T>(into: &mut Vec<T>, mut other: Vec<T>) {
+    if other.len() > into.len() {
+        mem::swap(into, &mut other);
+    }
+    into.append(&mut other);
+}
+
+/// The union of two ascending lists; it visits only the shorter.
+fn merge_sorted(into: &mut Vec<Handle>, mut other: Vec<Handle>) {
+    if other.len() > into.len() {
+        mem::swap(into, &mut other);
+    }
+    for handle in other {
+        if let Err(index) = into.binary_search(&handle) {
+            into.insert(index, handle);
+        }
+    }
+}

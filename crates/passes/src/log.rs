@@ -1,0 +1,147 @@
+//! The log of what the compiler does.
+//!
+//! Each message is a `tracing` event at the level DEBUG, with the target `pellucid::dump`,
+//! `pellucid::update` or `pellucid::debug`, and the field `name`. The host's subscriber gets it if
+//! it wants it. Otherwise `PELLUCID_LOG` decides whether it is printed, by a subscriber that is
+//! current for that event alone.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use tracing::dispatcher::{self, DefaultGuard, Dispatch};
+use tracing::field::{Field, Visit};
+use tracing::{Event, Subscriber};
+use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::registry::LookupSpan;
+
+#[doc(hidden)]
+pub use tracing;
+
+use crate::{PASSES, SwitchError};
+
+/// Logs a graph or some code, under the name of a pass, `"executor"` or `"codegen"`.
+#[macro_export]
+macro_rules! graph_dump {
+    ($name:expr, $($format:tt)+) => { $crate::graph_log!("pellucid::dump", 0, $name, $($format)+) };
+}
+
+/// Logs a change, as [`graph_dump!`] logs a graph.
+#[macro_export]
+macro_rules! graph_update {
+    ($name:expr, $($format:tt)+) => { $crate::graph_log!("pellucid::update", 1, $name, $($format)+) };
+}
+
+/// Logs a reason, as [`graph_dump!`] logs a graph.
+#[macro_export]
+macro_rules! graph_debug {
+    ($name:expr, $($format:tt)+) => { $crate::graph_log!("pellucid::debug", 2, $name, $($format)+) };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! graph_log {
+    ($target:literal, $arrows:literal, $name:expr, $($format:tt)+) => {{
+        use $crate::log::tracing::{Level, enabled, event};
+        let name: &str = $name;
+        let hosted = enabled!(target: $target, Level::DEBUG);
+        let printer = if hosted { None } else { $crate::log::printer(name, $arrows) };
+        if hosted || printer.is_some() {
+            event!(target: $target, Level::DEBUG, name, $($format)+);
+        }
+    }};
+}
+
+/// A malformed `PELLUCID_LOG`.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("PELLUCID_LOG: {0}")]
+pub struct LogError(pub SwitchError);
+
+/// Each name that is logged, with the number of `>` before it.
+type Filter = Vec<(&'static str, usize)>;
+
+static FILTER: LazyLock<Result<Filter, LogError>> = LazyLock::new(|| {
+    parse(&std::env::var_os("PELLUCID_LOG").unwrap_or_default().to_string_lossy()).map_err(LogError)
+});
+
+static PRINTER: LazyLock<Dispatch> = LazyLock::new(|| {
+    let subscriber = tracing_subscriber::fmt().with_max_level(LevelFilter::DEBUG);
+    subscriber.with_writer(std::io::stderr).event_format(Lines).finish().into()
+});
+
+/// Whether `PELLUCID_LOG` is well formed. It is read once; a malformed one prints nothing.
+pub fn check_environment() -> Result<(), LogError> {
+    FILTER.as_ref().map(drop).map_err(Clone::clone)
+}
+
+fn parse(text: &str) -> Result<Filter, SwitchError> {
+    let names = PASSES.iter().map(|pass| pass.name).chain(["executor", "codegen", "*"]);
+    let item = |item: &str| {
+        let name = [">>", ">"].iter().find_map(|arrows| item.strip_prefix(arrows)).unwrap_or(item);
+        let what = "`name`, `>name` or `>>name`, joined by `:`, with one of these names";
+        Ok((SwitchError::choose(name, what, names.clone())?, item.len() - name.len()))
+    };
+    text.split(':').map(str::trim).filter(|item| !item.is_empty()).map(item).collect()
+}
+
+/// Makes the printing subscriber current, if `PELLUCID_LOG` asks for this message.
+#[doc(hidden)]
+#[inline]
+pub fn printer(name: &str, arrows: usize) -> Option<DefaultGuard> {
+    let asks = |&(item, most): &(&str, usize)| arrows <= most && (item == name || item == "*");
+    FILTER.as_ref().ok()?.iter().any(asks).then(|| dispatcher::set_default(&PRINTER))
+}
+
+/// Starts each line of a message with `[LEVEL name file.rs:LINE] `.
+struct Lines;
+
+impl<S, N> FormatEvent<S, N> for Lines
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    fn format_event(&self, _: &FmtContext<S, N>, mut out: Writer, event: &Event) -> fmt::Result {
+        let mut fields = Fields::default();
+        event.record(&mut fields);
+        let place = event.metadata();
+        let level = place.target().trim_start_matches("pellucid::").to_uppercase();
+        let file = place.file().and_then(|path| path.rsplit(['/', '\\']).next()).unwrap_or("");
+        let prefix = format!("[{level} {} {file}:{}]", fields.name, place.line().unwrap_or(0));
+        fields.message.lines().try_for_each(|line| writeln!(out, "{prefix} {line}"))
+    }
+}
+
+#[derive(Default)]
+struct Fields {
+    name: String,
+    message: String,
+}
+
+impl Visit for Fields {
+    fn record_str(&mut self, _: &Field, name: &str) {
+        self.name = name.to_owned();
+    }
+
+    fn record_debug(&mut self, _: &Field, message: &dyn fmt::Debug) {
+        self.message = format!("{message:?}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn arrows_raise_the_level() {
+        let filter = parse("executor:>dead-code:>>*").unwrap();
+        assert_eq!(filter, [("executor", 0), ("dead-code", 1), ("*", 2)]);
+    }
+
+    #[test]
+    fn a_malformed_item_lists_the_names() {
+        for text in [">>>executor", "dead_code", "executor,codegen", ">"] {
+            assert!(parse(text).unwrap_err().to_string().contains("dead-code, "), "{text}");
+        }
+    }
+}
