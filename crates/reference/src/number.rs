@@ -141,3 +141,8 @@ pub fn tensor<T: Number>(dtype: DType, shape: &[usize], values: &[T]) -> Result<
 pub fn like<T: Number>(model: &Tensor, values: &[T]) -> Result<Tensor> {
     tensor(model.dtype(), model.shape(), values)
 }
+
+/// The value that `dtype` would store for `value`.
+pub fn rounded(dtype: DType, value: f64) -> f64 {
+    with_element!(dtype, E => E::from_f64(value).to_f64())
+}

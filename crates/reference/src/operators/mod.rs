@@ -1,15 +1,28 @@
 //! The table of operators. Each family has a file, which begins with its part of the table.
 
+mod attention;
 mod binary;
 mod conv;
+mod einsum;
 mod generate;
 mod indexing;
+mod linear_attention;
+mod loss;
 mod matmul;
 mod movement;
 mod normalization;
+mod packing;
 mod pool;
+mod quantize;
+mod random;
+mod recurrent;
 mod reduce;
+mod resize;
+mod sampling;
+mod search;
 mod shape;
+mod signal;
+mod text;
 mod unary;
 mod window;
 
@@ -22,16 +35,29 @@ use crate::call::Call;
 use crate::error::{Cause, Result, ensure};
 
 const FAMILIES: &[&[Operator]] = &[
+    attention::OPERATORS,
     binary::OPERATORS,
     conv::OPERATORS,
+    einsum::OPERATORS,
     generate::OPERATORS,
     indexing::OPERATORS,
+    linear_attention::OPERATORS,
+    loss::OPERATORS,
     matmul::OPERATORS,
     movement::OPERATORS,
     normalization::OPERATORS,
+    packing::OPERATORS,
     pool::OPERATORS,
+    quantize::OPERATORS,
+    random::OPERATORS,
+    recurrent::OPERATORS,
     reduce::OPERATORS,
+    resize::OPERATORS,
+    sampling::OPERATORS,
+    search::OPERATORS,
     shape::OPERATORS,
+    signal::OPERATORS,
+    text::OPERATORS,
     unary::OPERATORS,
 ];
 

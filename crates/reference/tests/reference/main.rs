@@ -1,0 +1,5 @@
+//! Tests of the reference interpreter.
+
+mod graphs;
+mod notation;
+mod operators;
