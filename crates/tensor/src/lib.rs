@@ -2,6 +2,7 @@
 
 mod dim;
 mod dtype;
+pub mod files;
 mod storage;
 mod strided;
 mod tensor;

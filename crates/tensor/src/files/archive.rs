@@ -1,0 +1,92 @@
+//! Reading the members of a zip file, within a bound on how far they expand.
+
+use std::io::{self, Cursor, Read, Seek};
+
+use zip::result::ZipError;
+use zip::{CompressionMethod, ZipArchive};
+
+use super::FormatError;
+use crate::SharedBytes;
+
+impl From<ZipError> for FormatError {
+    fn from(error: ZipError) -> Self {
+        Self::unexpected("an intact zip file", format_args!("a fault: {error}"))
+    }
+}
+
+/// A zip file in memory.
+pub struct Archive {
+    bytes: SharedBytes,
+    zip: ZipArchive<Cursor<SharedBytes>>,
+    names: Vec<String>,
+}
+
+impl Archive {
+    /// Refuses an archive whose members would take more than `zip_expansion` bytes beside it.
+    pub fn new(bytes: SharedBytes, zip_expansion: usize) -> Result<Self, FormatError> {
+        let mut zip = ZipArchive::new(Cursor::new(bytes.clone()))?;
+        let (mut expanded, mut packed) = (0u64, 0u64);
+        for index in 0..zip.len() {
+            let member = zip.by_index_raw(index)?;
+            packed = packed.saturating_add(member.compressed_size());
+            if member.compression() != CompressionMethod::Stored {
+                expanded = expanded.saturating_add(member.size());
+            }
+        }
+        if packed > bytes.len() as u64 {
+            return Err(FormatError::unexpected("an intact zip file", "members that overlap"));
+        }
+        let found = usize::try_from(expanded).unwrap_or(usize::MAX);
+        if found > zip_expansion {
+            return Err(FormatError::ZipExpansion { allowed: zip_expansion, found });
+        }
+        Ok(Self { bytes, names: names(&zip)?, zip })
+    }
+
+    /// The members' names, in the archive's order.
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    /// A member's contents. Those stored uncompressed are neither copied nor looked at.
+    pub fn read(&mut self, name: &str) -> Result<SharedBytes, FormatError> {
+        self.read_member(name).map_err(|error| error.in_member(name))
+    }
+
+    /// Like [`read`](Self::read), but the checksum of an uncompressed member is verified too.
+    pub fn read_checked(&mut self, name: &str) -> Result<SharedBytes, FormatError> {
+        let bytes = self.read(name)?;
+        let mut member = self.zip.by_name(name)?;
+        if member.compression() == CompressionMethod::Stored {
+            io::copy(&mut member, &mut io::sink())
+                .map_err(|error| FormatError::from(error).in_member(name))?;
+        }
+        Ok(bytes)
+    }
+
+    fn read_member(&mut self, name: &str) -> Result<SharedBytes, FormatError> {
+        let member = self.zip.by_name(name)?;
+        let size = member.size();
+        let bytes = if member.compression() == CompressionMethod::Stored {
+            let range = |start: u64| {
+                Some(start.try_into().ok()?..start.checked_add(size)?.try_into().ok()?)
+            };
+            let start = member.data_start().filter(|_| size == member.compressed_size());
+            start.and_then(range).and_then(|range| self.bytes.slice(range))
+        } else {
+            // One byte more shows a wrong size, and reaches the end, where the checksum is tested.
+            let mut bytes = Vec::new();
+            member.take(size.saturating_add(1)).read_to_end(&mut bytes)?;
+            (bytes.len() as u64 == size).then(|| SharedBytes::new(bytes))
+        };
+        bytes.ok_or_else(|| FormatError::unexpected("a member of its stated size", "another size"))
+    }
+}
+
+fn names(zip: &ZipArchive<impl Read + Seek>) -> Result<Vec<String>, ZipError> {
+    zip.file_names().map(|name| Ok(name?.into_owned())).collect()
+}
+
+pub(super) fn names_in(bytes: &[u8]) -> Result<Vec<String>, ZipError> {
+    names(&ZipArchive::new(Cursor::new(bytes))?)
+}
