@@ -1,0 +1,225 @@
+//! Recording runs.
+
+use std::fmt;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use pellucid_tensor::{DType, TensorView};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::staged::Staged;
+use crate::{DataSink, DumpError, Manifest, MemorySink, Overflow, SinkError, encode};
+
+/// Records runs, and makes a dump of them on request, as often as asked.
+///
+/// A run that ends in an error stays in the dump, with what it recorded until then.
+pub struct Writer<S = MemorySink> {
+    sink: S,
+    log: Log,
+}
+
+/// Everything but the tensors' bytes.
+#[derive(Default)]
+pub(crate) struct Log {
+    pub manifests: Vec<Arc<Manifest>>,
+    /// Each run's manifest and first record.
+    pub runs: Vec<(usize, usize)>,
+    pub records: Vec<Record>,
+    /// What the records' iterations are ranges of.
+    pub iterations: Vec<usize>,
+    left_out: usize,
+    needed_bytes: u64,
+}
+
+pub(crate) enum Record {
+    Kernel { index: usize, iteration: Range<usize>, start: Instant, end: Instant },
+    Value { id: u32, kernel: Option<usize>, iteration: Range<usize>, tensor: Box<Written> },
+    Output { index: usize, tensor: Box<Written> },
+    End { start: Instant, end: Instant },
+}
+
+pub(crate) struct Written {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    pub place: Place,
+}
+
+pub(crate) enum Place {
+    Empty,
+    LeftOut,
+    /// The checksum of bytes that stay in memory is put off, so that the run does not pay for it.
+    Sink {
+        offset: u64,
+        len: usize,
+        xxh3: Option<u64>,
+    },
+}
+
+impl Log {
+    pub fn overflow(&self) -> Option<Overflow> {
+        let overflow = Overflow { tensors: self.left_out, needed_bytes: self.needed_bytes };
+        (self.left_out > 0).then_some(overflow)
+    }
+
+    #[inline]
+    fn keep(&mut self, iteration: &[usize]) -> Range<usize> {
+        let start = self.iterations.len();
+        self.iterations.extend_from_slice(iteration);
+        start..self.iterations.len()
+    }
+}
+
+impl Default for Writer {
+    fn default() -> Self {
+        Self::new(MemorySink::default())
+    }
+}
+
+impl<S: DataSink> Writer<S> {
+    /// A writer whose tensor bytes go to `sink`.
+    pub fn new(sink: S) -> Self {
+        let needed_bytes = sink.used_bytes();
+        Self { sink, log: Log { needed_bytes, ..Log::default() } }
+    }
+
+    /// Starts a run of the plan that `manifest` describes.
+    #[doc(hidden)]
+    pub fn begin_run(&mut self, manifest: &Arc<Manifest>) {
+        let Log { manifests, runs, records, .. } = &mut self.log;
+        let known = manifests.iter().rposition(|known| Arc::ptr_eq(known, manifest));
+        let index = known.unwrap_or_else(|| {
+            manifests.push(manifest.clone());
+            manifests.len() - 1
+        });
+        runs.push((index, records.len()));
+    }
+
+    /// Records a kernel's time. `iteration` counts the trips of enclosing loops, outermost first.
+    #[doc(hidden)]
+    #[inline]
+    pub fn kernel(&mut self, index: usize, iteration: &[usize], start: Instant, end: Instant) {
+        let iteration = self.log.keep(iteration);
+        self.log.records.push(Record::Kernel { index, iteration, start, end });
+    }
+
+    /// Records a source value, and the kernel that computed it. A full sink is no error.
+    #[doc(hidden)]
+    pub fn value(
+        &mut self,
+        id: u32,
+        kernel: Option<usize>,
+        iteration: &[usize],
+        tensor: TensorView<'_>,
+    ) -> Result<(), DumpError> {
+        let (tensor, iteration) = (self.store(tensor)?, self.log.keep(iteration));
+        self.log.records.push(Record::Value { id, kernel, iteration, tensor });
+        Ok(())
+    }
+
+    /// Records one of the model's outputs.
+    #[doc(hidden)]
+    pub fn output(&mut self, index: usize, tensor: TensorView<'_>) -> Result<(), DumpError> {
+        let tensor = self.store(tensor)?;
+        self.log.records.push(Record::Output { index, tensor });
+        Ok(())
+    }
+
+    /// Records the time of the whole run.
+    #[doc(hidden)]
+    pub fn end_run(&mut self, start: Instant, end: Instant) {
+        self.log.records.push(Record::End { start, end });
+    }
+
+    fn store(&mut self, tensor: TensorView<'_>) -> Result<Box<Written>, DumpError> {
+        let place = if tensor.is_empty() { Place::Empty } else { self.place(tensor.bytes())? };
+        Ok(Box::new(Written { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), place }))
+    }
+
+    fn place(&mut self, bytes: &[u8]) -> Result<Place, DumpError> {
+        let aligned = self.log.needed_bytes.next_multiple_of(self.sink.alignment().max(1));
+        self.log.needed_bytes = aligned + bytes.len() as u64;
+        match self.sink.write(bytes) {
+            Ok(offset) => {
+                let xxh3 = self.sink.bytes().is_none().then(|| xxh3_64(bytes));
+                Ok(Place::Sink { offset, len: bytes.len(), xxh3 })
+            }
+            Err(SinkError::Full) => {
+                self.log.left_out += 1;
+                Ok(Place::LeftOut)
+            }
+            Err(SinkError::Io(error)) => Err(DumpError::Sink(error)),
+        }
+    }
+
+    /// How many runs were recorded.
+    pub fn runs(&self) -> usize {
+        self.log.runs.len()
+    }
+
+    /// What was left out, if the sink was ever full.
+    pub fn overflow(&self) -> Option<Overflow> {
+        self.log.overflow()
+    }
+
+    /// The sink.
+    pub fn sink(&self) -> &S {
+        &self.sink
+    }
+
+    /// Ends the writer, and gives the sink back.
+    pub fn into_sink(self) -> S {
+        self.sink
+    }
+
+    /// The dump of all runs so far, without the tensors' bytes, which the sink has.
+    pub fn to_bytes(&mut self) -> Result<Vec<u8>, DumpError> {
+        let buffer = self.sink.flush().map_err(DumpError::Sink)?;
+        encode::dump(&self.log, self.sink.bytes(), buffer)
+    }
+
+    /// Writes the dump of all runs so far. Tensor bytes that are in memory go beside it, under
+    /// its name with `.bin` added.
+    pub fn save(&mut self, path: impl AsRef<Path>) -> Result<(), DumpError> {
+        self.save_with_buffer(&path, path.as_ref().with_added_extension("bin"))
+    }
+
+    /// Like [`save`](Self::save), but tensor bytes that are in memory go to `buffer`.
+    pub fn save_with_buffer(
+        &mut self,
+        path: impl AsRef<Path>,
+        buffer: impl AsRef<Path>,
+    ) -> Result<(), DumpError> {
+        let (path, buffer) = (path.as_ref(), buffer.as_ref());
+        // The dump is opened first: a bad path must not cost an earlier dump its debug buffer.
+        let (mut dump, mut file) = Staged::create(path).map_err(DumpError::at(path))?;
+        let streamed = self.sink.flush().map_err(DumpError::Sink)?;
+        let in_memory = self.sink.bytes().filter(|bytes| !bytes.is_empty());
+        let staged = in_memory.map(|bytes| Staged::with_contents(buffer, bytes));
+        let mut staged = staged.transpose().map_err(DumpError::at(buffer))?;
+
+        let stored = staged.as_ref().map(Staged::path).or(streamed.as_deref());
+        if stored == Some(dump.path()) {
+            let error = io::Error::other("the dump and its debug buffer need a file each");
+            return Err(DumpError::at(path)(error));
+        }
+        let name = stored.map(|stored| seen_from(dump.path(), stored));
+        let bytes = encode::dump(&self.log, self.sink.bytes(), name)?;
+        file.write_all(&bytes).map_err(DumpError::at(path))?;
+        staged.iter_mut().try_for_each(Staged::commit).map_err(DumpError::at(buffer))?;
+        dump.commit().map_err(DumpError::at(path))
+    }
+}
+
+/// A buffer in or below the dump's folder gets a relative name, so that the pair can move.
+fn seen_from(dump: &Path, buffer: &Path) -> PathBuf {
+    dump.parent().and_then(|folder| buffer.strip_prefix(folder).ok()).unwrap_or(buffer).to_owned()
+}
+
+impl<S> fmt::Debug for Writer<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writer").field("runs", &self.log.runs.len()).finish_non_exhaustive()
+    }
+}
