@@ -7,11 +7,11 @@ use std::ops::Range;
 
 use crate::isa::dispatch;
 use crate::job::{Split, product};
-use crate::math::exp_normal;
+use crate::math::exp2;
 use crate::matrix::step;
 use crate::pack::{Panels, pack_columns, pack_panel};
 use crate::product::{Product, Right, Start};
-use crate::vector::{MAX_PANEL, Vector, kernel};
+use crate::vector::{Lanes, MAX_PANEL, Vector, kernel};
 use crate::{Isa, Job, Matrix, Tile, Width};
 
 /// The most queries in a task.
@@ -76,10 +76,11 @@ unsafe impl Sync for Attention<'_> {}
 
 /// The parts of the scratch memory.
 struct Workspace {
-    /// Panels of the transposed queries.
+    /// Panels of the queries, scaled and transposed.
     queries: *mut f32,
     /// For each query, the values weighted so far.
     weighted: *mut f32,
+
     /// Panels of a block of values.
     values: *mut f32,
     /// One panel, with a row for each key of the block; and the same of the mask.
@@ -108,7 +109,7 @@ impl<'a> Attention<'a> {
             group,
             items,
             queries,
-            keys: Split::at_most(operands.t, 6, KEYS),
+            keys: Split::at_most(operands.t, 12, KEYS),
         }
     }
 
@@ -200,9 +201,9 @@ impl<'a> Attention<'a> {
         keys: Range<usize>,
         space: &Workspace,
     ) {
-        let AttentionOperands { d, dv, scale, .. } = *item;
+        let AttentionOperands { d, dv, .. } = *item;
         let (isa, panel) = (self.isa, self.isa.panel());
-        let v = item.v.from(keys.start, 0);
+        let (k, v) = (item.k.from(keys.start, 0), item.v.from(keys.start, 0));
         // SAFETY: all accesses are to these queries and keys, for which `space` is sized.
         unsafe {
             let values = if queries.len() <= panel {
@@ -221,7 +222,7 @@ impl<'a> Attention<'a> {
                     rows: keys.len(),
                     cols: lanes,
                     depth: d,
-                    a: item.k.from(keys.start, 0),
+                    a: k,
                     b: Right::Panels(Panels::dense(
                         space.queries.add(first * d).cast(),
                         Width::F32,
@@ -249,7 +250,6 @@ impl<'a> Attention<'a> {
                         scores: space.scores.add(lane),
                         mask: item.mask.map(|_| space.mask.add(lane).cast_const()),
                         keys: keys.len(),
-                        scale,
                         peak: space.peaks.add(first + lane),
                         total: space.totals.add(first + lane),
                         weighted: weighted.add(lane * dv),
@@ -318,6 +318,7 @@ impl Job for Attention<'_> {
                     item.d,
                     dst,
                 );
+                dispatch!(self.isa, V => kernel!(V, scale_row::<V>(dst, item.scale, dst, item.d * panel)));
             }
             for i in 0..queries.len().next_multiple_of(panel) {
                 (*space.peaks.add(i), *space.totals.add(i)) = (f32::MIN, 0.0);
@@ -340,12 +341,12 @@ impl Job for Attention<'_> {
 }
 
 /// One step of the running softmax, for a vector of queries.
+#[derive(Clone, Copy)]
 struct Softmax {
     /// Half a panel, which the weights replace.
     scores: *mut f32,
     mask: Option<*const f32>,
     keys: usize,
-    scale: f32,
     /// Starts at the least finite number, so that scores of `-inf` always weigh zero.
     peak: *mut f32,
     total: *mut f32,
@@ -355,31 +356,55 @@ struct Softmax {
     dv: usize,
 }
 
+#[inline(always)]
+fn weight<V: Lanes>(score: V, peak: V) -> V {
+    exp2(score.sub(peak).mul(score.constant(std::f32::consts::LOG2_E)))
+}
+
 impl Softmax {
-    unsafe fn run<V: Vector>(&self) {
-        let Softmax { scores, mask, keys, dv, .. } = *self;
+    /// Adds the mask to the scores of `N` keys from `key`, and returns them.
+    #[inline(always)]
+    unsafe fn masked<V: Vector, const N: usize>(self, key: usize) -> [V; N] {
+        let stride = 2 * V::LANES;
+        // SAFETY: the caller vouches for these keys.
+        unsafe {
+            let mut scores = V::load_each(self.scores.add(key * stride), stride);
+            if let Some(mask) = self.mask {
+                scores = scores.add(V::load_each(mask.add(key * stride), stride));
+                V::store_each(scores, self.scores.add(key * stride), stride);
+            }
+            scores
+        }
+    }
+
+    unsafe fn run<V: Vector>(self) {
+        let Softmax { scores, keys, dv, .. } = self;
         let stride = 2 * V::LANES;
         // SAFETY: the caller vouches for the instruction set and all that the fields describe.
         unsafe {
             kernel!(V, {
-                let (old_peak, scale) = (V::load(self.peak), V::splat(self.scale));
-                let (mut peak, mut other_peak) = (old_peak, old_peak);
-                for key in 0..keys {
-                    let mut score = V::load(scores.add(key * stride)).mul(scale);
-                    if let Some(mask) = mask {
-                        score = score.add(V::load(mask.add(key * stride)));
-                    }
-                    score.store(scores.add(key * stride));
-                    (peak, other_peak) = (other_peak, peak.at_least(score));
+                let old_peak = V::load(self.peak);
+                let (mut peaks, whole) = ([old_peak; 4], keys & !3);
+                for key in (0..whole).step_by(4) {
+                    peaks = peaks.at_least(self.masked::<V, 4>(key));
                 }
-                let peak = peak.at_least(other_peak);
+                let mut peak = peaks[0].at_least(peaks[1]).at_least(peaks[2].at_least(peaks[3]));
+                for key in whole..keys {
+                    peak = peak.at_least(self.masked::<V, 1>(key)[0]);
+                }
                 let mut total = V::splat(0.0);
-                for key in 0..keys {
-                    let weight = exp_normal(V::load(scores.add(key * stride)).sub(peak));
+                for key in (0..whole).step_by(4) {
+                    let scores = scores.add(key * stride);
+                    let weights = weight(V::load_each(scores, stride), [peak; 4]);
+                    V::store_each(weights, scores, stride);
+                    total = total.add(weights[0].add(weights[1]).add(weights[2].add(weights[3])));
+                }
+                for key in whole..keys {
+                    let weight = weight(V::load(scores.add(key * stride)), peak);
                     weight.store(scores.add(key * stride));
                     total = total.add(weight);
                 }
-                let shrink = exp_normal(old_peak.sub(peak));
+                let shrink = weight(old_peak, peak);
                 V::load(self.total).mul_add(shrink, total).store(self.total);
                 peak.store(self.peak);
                 let shrink = shrink.lanes();

@@ -53,6 +53,12 @@ pub(crate) fn product(factors: &[usize]) -> usize {
     factors.iter().fold(1, |product, &factor| product.saturating_mul(factor))
 }
 
+/// The quotient and remainder. Tiny jobs have one task, and would notice a division.
+#[inline]
+fn split_index(index: usize, len: usize) -> (usize, usize) {
+    if index < len { (0, index) } else { (index / len, index % len) }
+}
+
 /// `0..len`, cut into `count` pieces that are as even as whole units allow.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Split {
@@ -142,7 +148,8 @@ impl Grid {
     /// The item, rows and columns of a task.
     #[inline]
     pub fn task(&self, task: usize) -> (usize, Range<usize>, Range<usize>) {
-        let (rest, col) = (task / self.cols.count, task % self.cols.count);
-        (rest / self.rows.count, self.rows.piece(rest % self.rows.count), self.cols.piece(col))
+        let (rest, col) = split_index(task, self.cols.count);
+        let (item, row) = split_index(rest, self.rows.count);
+        (item, self.rows.piece(row), self.cols.piece(col))
     }
 }

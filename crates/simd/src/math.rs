@@ -2,13 +2,13 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2};
 
-use crate::vector::Vector;
+use crate::vector::Lanes;
 
 /// Adding this rounds to an integer, and leaves it in the low bits, biased as an exponent is.
 const ROUND: f32 = 12_582_912.0 + 127.0;
 
 #[inline(always)]
-fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
+fn polynomial<V: Lanes, const N: usize>(x: V, coefficients: [f32; N]) -> V {
     let mut sum = x.constant(coefficients[N - 1]);
     for i in (0..N - 1).rev() {
         sum = sum.mul_add(x, x.constant(coefficients[i]));
@@ -17,17 +17,17 @@ fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f32; N]) -> V {
 }
 
 #[inline(always)]
-fn sign<V: Vector>(x: V) -> V {
+fn sign<V: Lanes>(x: V) -> V {
     x.and(x.constant(-0.0))
 }
 
 #[inline(always)]
-fn abs<V: Vector>(x: V) -> V {
+fn abs<V: Lanes>(x: V) -> V {
     x.and(x.constant(f32::from_bits(0x7fff_ffff)))
 }
 
 #[inline(always)]
-fn negated<V: Vector>(x: V) -> V {
+fn negated<V: Lanes>(x: V) -> V {
     x.xor(x.constant(-0.0))
 }
 
@@ -39,7 +39,7 @@ struct Reduced<V> {
     slope: V,
 }
 
-impl<V: Vector> Reduced<V> {
+impl<V: Lanes> Reduced<V> {
     #[inline(always)]
     fn new(x: V) -> Self {
         // ln 2 in two parts, of which the first has exact multiples.
@@ -56,7 +56,7 @@ impl<V: Vector> Reduced<V> {
     /// `2^n`, which is zero for -127 and infinite for 128.
     #[inline(always)]
     fn scale(&self) -> V {
-        self.rounded.shift_to_exponent()
+        self.rounded.shift_left(23)
     }
 
     #[inline(always)]
@@ -66,24 +66,27 @@ impl<V: Vector> Reduced<V> {
 }
 
 #[inline(always)]
-pub(crate) fn exp<V: Vector>(x: V) -> V {
+pub(crate) fn exp<V: Lanes>(x: V) -> V {
     let reduced = Reduced::new(x.at_least(x.constant(-105.0)).at_most(x.constant(89.0)));
     // Scaling in two halves reaches the subnormal and the greatest numbers.
     let round = x.constant(ROUND);
     let half = reduced.rounded.sub(round).mul_add(x.constant(0.5), round);
     let rest = reduced.rounded.sub(half).add(round);
-    reduced.mantissa().mul(half.shift_to_exponent()).mul(rest.shift_to_exponent())
+    reduced.mantissa().mul(half.shift_left(23)).mul(rest.shift_left(23))
 }
 
-/// `e^x` for `x <= 89`. It is zero below 1e-38, and infinite above 2e38.
+/// `2^x` for `x <= 128`: cheaper than [`exp`], but zero below 1e-38 and infinite above 2e38.
 #[inline(always)]
-pub(crate) fn exp_normal<V: Vector>(x: V) -> V {
-    let reduced = Reduced::new(x.at_least(x.constant(-88.0)));
-    reduced.mantissa().mul(reduced.scale())
+pub(crate) fn exp2<V: Lanes>(x: V) -> V {
+    let x = x.at_least(x.constant(-127.0));
+    let rounded = x.add(x.constant(ROUND));
+    let r = x.sub(rounded.sub(x.constant(ROUND)));
+    polynomial(r, [1.0, LN_2 - 1.8e-7, 0.24022242, 0.05550734, 0.009671523, 0.0013264756])
+        .mul(rounded.shift_left(23))
 }
 
 #[inline(always)]
-pub(crate) fn log<V: Vector>(x: V) -> V {
+pub(crate) fn log<V: Lanes>(x: V) -> V {
     const TWO_23: f32 = 8_388_608.0;
     let (zero, one, least) = (x.constant(0.0), x.constant(1.0), x.constant(f32::MIN_POSITIVE));
     let normal = x.if_less(least, x.mul(x.constant(TWO_23)), x);
@@ -91,7 +94,7 @@ pub(crate) fn log<V: Vector>(x: V) -> V {
     // x = 2^n * m, with m between the square roots of a half and of two.
     let lowest = FRAC_1_SQRT_2.to_bits();
     let shifted = normal.add_i32(x.constant(f32::from_bits(1f32.to_bits() - lowest)));
-    let n = shifted.shift_from_exponent().or(x.constant(TWO_23)).sub(bias);
+    let n = shifted.shift_right(23).or(x.constant(TWO_23)).sub(bias);
     let m = shifted.and(x.constant(f32::from_bits(0x007f_ffff))).add_i32(x.constant(FRAC_1_SQRT_2));
     // ln m = 2 atanh s
     let s = m.sub(one).div(m.add(one));
@@ -102,7 +105,7 @@ pub(crate) fn log<V: Vector>(x: V) -> V {
 }
 
 #[inline(always)]
-pub(crate) fn tanh<V: Vector>(x: V) -> V {
+pub(crate) fn tanh<V: Lanes>(x: V) -> V {
     let size = abs(x).at_most(x.constant(10.0));
     let reduced = Reduced::new(size.add(size));
     let scale = reduced.scale();
@@ -112,46 +115,47 @@ pub(crate) fn tanh<V: Vector>(x: V) -> V {
 
 /// `numerator / (1 + e^x)`.
 #[inline(always)]
-fn logistic<V: Vector>(numerator: V, x: V) -> V {
-    numerator.div(exp_normal(x.at_most(x.constant(89.0))).add(x.constant(1.0)))
+fn logistic<V: Lanes>(numerator: V, x: V) -> V {
+    let reduced = Reduced::new(x.at_least(x.constant(-88.0)).at_most(x.constant(89.0)));
+    numerator.div(reduced.mantissa().mul_add(reduced.scale(), x.constant(1.0)))
 }
 
 #[inline(always)]
-pub(crate) fn sigmoid<V: Vector>(x: V) -> V {
+pub(crate) fn sigmoid<V: Lanes>(x: V) -> V {
     logistic(x.constant(1.0), negated(x))
 }
 
 #[inline(always)]
-pub(crate) fn silu<V: Vector>(x: V) -> V {
+pub(crate) fn silu<V: Lanes>(x: V) -> V {
     logistic(x, negated(x))
 }
 
 #[inline(always)]
-pub(crate) fn gelu_tanh<V: Vector>(x: V) -> V {
+pub(crate) fn gelu_tanh<V: Lanes>(x: V) -> V {
     const FACTOR: f32 = -SQRT_2 * FRAC_2_SQRT_PI;
     logistic(x, x.mul(polynomial(x.mul(x), [FACTOR, FACTOR * 0.044715])))
 }
 
 /// The probability that a standard normal variable exceeds `x >= 0`.
 #[inline(always)]
-fn normal_tail<V: Vector>(x: V) -> V {
+fn normal_tail<V: Lanes>(x: V) -> V {
     // Its logarithm, fitted up to 6. Beyond, where it is under 1e-9, the fit only falls faster.
-    const LOG: [f32; 9] = [
-        -LN_2,
-        -0.7978918,
-        -0.31823826,
-        -0.036575876,
-        0.0051668677,
-        -0.00029804237,
-        -4.7495385e-5,
-        1.07519945e-5,
-        -6.3888115e-7,
+    const LOG_2: [f32; 9] = [
+        -1.0,
+        -1.1511146,
+        -0.45912075,
+        -0.052767836,
+        0.0074542146,
+        -0.00042998424,
+        -6.852136e-5,
+        1.5511849e-5,
+        -9.217107e-7,
     ];
-    exp_normal(polynomial(x, LOG))
+    exp2(polynomial(x, LOG_2))
 }
 
 #[inline(always)]
-pub(crate) fn erf<V: Vector>(x: V) -> V {
+pub(crate) fn erf<V: Lanes>(x: V) -> V {
     const NEAR_ZERO: [f32; 7] = [
         FRAC_2_SQRT_PI,
         -0.37612626,
@@ -168,7 +172,7 @@ pub(crate) fn erf<V: Vector>(x: V) -> V {
 }
 
 #[inline(always)]
-pub(crate) fn gelu<V: Vector>(x: V) -> V {
+pub(crate) fn gelu<V: Lanes>(x: V) -> V {
     let tail = normal_tail(abs(x));
     x.mul(x.if_less(x.constant(0.0), tail, x.constant(1.0).sub(tail)))
 }

@@ -6,7 +6,7 @@
 use crate::Matrix;
 use crate::matrix::step;
 use crate::pack::Panels;
-use crate::vector::{Vector, kernel, prefetch};
+use crate::vector::{Vector, kernel, opaque, prefetch};
 use crate::width::Stored;
 
 /// The rows of a full register tile.
@@ -94,15 +94,27 @@ impl Stack {
                     }
                 }
             }
-            let (mut a, mut b, mut ahead) = (a, b, self.ahead);
-            for _ in 0..depth / 2 {
-                prefetch(ahead);
-                ahead = ahead.wrapping_add(self.ahead_step);
-                accumulate::<V, W, ROWS, VECTORS>(&mut sums, &mut a, &mut b);
-                accumulate::<V, W, ROWS, VECTORS>(&mut sums, &mut a, &mut b);
+            let mut rows = [a.ptr; ROWS];
+            for row in 0..ROWS {
+                rows[row] = a.at(row, 0);
             }
-            if depth % 2 == 1 {
-                accumulate::<V, W, ROWS, VECTORS>(&mut sums, &mut a, &mut b);
+            let (mut at, mut b, mut ahead) = (0, b, self.ahead);
+            for _ in 0..depth / 4 {
+                for _ in 0..2 {
+                    if VECTORS <= 3 {
+                        prefetch(ahead);
+                        ahead = ahead.wrapping_add(self.ahead_step);
+                    }
+                    for _ in 0..2 {
+                        accumulate::<V, W, ROWS, VECTORS>(&mut sums, &rows, at, b);
+                        (at, b) =
+                            (opaque(at.wrapping_add(a.col_stride) as usize) as isize, b.from(1, 0));
+                    }
+                }
+            }
+            for _ in 0..depth % 4 {
+                accumulate::<V, W, ROWS, VECTORS>(&mut sums, &rows, at, b);
+                (at, b) = (at.wrapping_add(a.col_stride), b.from(1, 0));
             }
             self.ahead = ahead;
             for row in 0..ROWS {
@@ -115,27 +127,27 @@ impl Stack {
     }
 }
 
-/// Adds the first column of `a` times the first row of `b`, and moves both on.
+/// Adds element `at` of each of `rows` times the first row of `b`.
 #[inline(always)]
 unsafe fn accumulate<V: Vector, W: Stored, const ROWS: usize, const VECTORS: usize>(
     sums: &mut [[V; VECTORS]; ROWS],
-    a: &mut Matrix,
-    b: &mut Panels,
+    rows: &[*const f32; ROWS],
+    at: isize,
+    b: Panels,
 ) {
     // SAFETY: the caller vouches for that column and that row.
     unsafe {
         let mut weights = [V::splat(0.0); VECTORS];
         for v in 0..VECTORS {
-            weights[v] = W::load(b.from(0, v / 2).ptr.add(v % 2 * V::LANES * W::BYTES));
+            weights[v] = W::load(b.from(0, v / 2).ptr)[v % 2];
         }
         for row in 0..ROWS {
-            let x = V::broadcast(a.at(row, 0));
+            let x = V::broadcast(rows[row].offset(at));
             for v in 0..VECTORS {
                 sums[row][v] = x.mul_add(weights[v], sums[row][v]);
             }
         }
     }
-    (*a, *b) = (a.from(0, 1), b.from(1, 0));
 }
 
 /// How many dot products [`dots`] takes at once.

@@ -157,20 +157,30 @@ pub(crate) unsafe fn pack_panel(isa: Isa, src: Matrix, rows: usize, cols: usize,
     }
 }
 
+/// Loads a row of a panel, with zeros after the first `cols` elements if it has more.
+#[inline(always)]
+pub(crate) unsafe fn load_row<V: Vector>(src: *const f32, cols: usize) -> [V; 2] {
+    // SAFETY: the caller vouches for `cols` elements and the instruction set.
+    unsafe {
+        if cols > V::LANES {
+            [V::load(src), V::load_up_to(src.add(V::LANES), cols - V::LANES)]
+        } else {
+            [V::load_up_to(src, cols), V::splat(0.0)]
+        }
+    }
+}
+
 unsafe fn copy_rows<V: Vector>(src: Matrix, rows: usize, cols: usize, dst: *mut f32) {
     // SAFETY: as `pack_panel`; no load passes `cols`.
     unsafe {
         kernel!(
             V,
             for row in 0..rows {
-                for at in [0, V::LANES] {
-                    let vector = if at < cols {
-                        V::load_up_to(src.at(row, 0).add(at), cols - at)
-                    } else {
-                        V::splat(0.0)
-                    };
-                    vector.store(dst.add(row * 2 * V::LANES + at));
-                }
+                V::store_each(
+                    load_row::<V>(src.at(row, 0), cols),
+                    dst.add(row * 2 * V::LANES),
+                    V::LANES,
+                );
             }
         )
     }

@@ -11,6 +11,9 @@ use crate::{Isa, Matrix, Width};
 /// The greatest depth of a block whose right side may have to be packed or widened.
 pub(crate) const MAX_DEPTH: usize = 512;
 
+/// Up to this many rows, widening narrow weights in every tile beats doing it once in scratch.
+const WIDEN_ROWS: usize = 72;
+
 /// The scratch for one panel of a product of `depth`, cut by [`depth_blocks`].
 #[inline]
 pub(crate) fn panel_bytes(depth: usize) -> usize {
@@ -70,6 +73,7 @@ impl Product {
         let Product { rows, depth, .. } = *self;
         let panel = 2 * V::LANES;
         let in_scratch = Panels::dense(scratch.cast(), Width::F32, depth, panel);
+        let wide_panels = matches!(self.b, Right::Panels(Panels { width: Width::F32, .. }));
         let mut col = 0;
         while col < self.cols {
             let left = self.cols - col;
@@ -79,6 +83,8 @@ impl Product {
             let cols = match rows {
                 1 if left >= 4 * panel => 4 * panel,
                 1 | 2 if left >= 2 * panel => 2 * panel,
+                // So would a last panel of one vector, which therefore joins the one before.
+                4.. if wide_panels && left > panel && left <= 3 * V::LANES && rows % 4 == 0 => left,
                 _ => left.min(panel),
             };
             let mut stack = self.stack(col, in_scratch, (cols - 1) % V::LANES + 1);
@@ -93,7 +99,8 @@ impl Product {
                             stack.ahead_step =
                                 (2 * b.row_stride as usize).div_ceil(rows.div_ceil(TILE_ROWS));
                         }
-                        if in_place || b.width == Width::F32 {
+
+                        if (left >= panel && rows <= WIDEN_ROWS) || b.width == Width::F32 {
                             stack.b = b;
                         } else {
                             let (dst, len) = (scratch.cast(), depth * panel);
@@ -134,7 +141,7 @@ impl Product {
 }
 
 impl Stack {
-    /// Picks the tile for `rows` by `cols`. Only `f32` panels may have a single vector's worth.
+    /// Picks the tile for `rows` by `cols`. Only `f32` panels may fill an odd number of vectors.
     #[inline(never)]
     unsafe fn run<V: Vector>(&mut self, rows: usize, cols: usize) {
         // SAFETY: each tile has just the vectors that `cols` fills.
@@ -142,6 +149,7 @@ impl Stack {
             match (rows, cols.div_ceil(V::LANES)) {
                 (_, 1) => self.rows::<V, F32, 1>(rows),
                 (_, 2) => with_width!(self.b.width, W => self.rows::<V, W, 2>(rows)),
+                (4.., 3) => self.tiles::<V, F32, 4, 3>(rows / 4),
                 (1, 4) => with_width!(self.b.width, W => self.tiles::<V, W, 1, 4>(1)),
                 (1, _) => with_width!(self.b.width, W => self.tiles::<V, W, 1, 8>(1)),
                 _ => with_width!(self.b.width, W => self.tiles::<V, W, 2, 4>(1)),

@@ -33,13 +33,15 @@ macro_rules! functions {
             unsafe {
                 kernel!(V, {
                     let mut at = 0;
-                    while at + V::LANES <= n {
-                        math::$name(V::load(src.add(at))).store(dst.add(at));
-                        at += V::LANES;
+                    while at + 4 * V::LANES <= n {
+                        let vectors = V::load_each::<4>(src.add(at), V::LANES);
+                        V::store_each(math::$name(vectors), dst.add(at), V::LANES);
+                        at += 4 * V::LANES;
                     }
-                    if at < n {
-                        let rest = math::$name(V::load_first(src.add(at), n - at));
-                        rest.store_first(dst.add(at), n - at);
+                    while at < n {
+                        let vector = V::load_up_to(src.add(at), n - at);
+                        math::$name(vector).store_up_to(dst.add(at), n - at);
+                        at += V::LANES;
                     }
                 })
             }

@@ -8,7 +8,7 @@ use crate::isa::dispatch;
 use crate::job::{Grid, Split};
 use crate::pack::pack_panel;
 use crate::product::{MAX_DEPTH, Product, Right, Start, depth_blocks, panel_bytes};
-use crate::vector::{MAX_LANES, Vector, kernel};
+use crate::vector::{MAX_LANES, Vector, kernel, opaque};
 use crate::{Isa, Matrix, PackedMatrix, Tile, Width};
 
 /// Fills the panel `dst` with `cols` output channels from `first`, a row for each input channel
@@ -48,7 +48,7 @@ pub(super) unsafe fn pack(
     let (inputs, outputs, taps, panel) =
         (shape.group_inputs(), shape.group_outputs(), shape.taps(), isa.panel());
     let packed = PackedMatrix::uninit(isa, shape.groups, shape.depth(), outputs, width)?;
-    let staged = Buffer::new(&[2, shape.depth(), panel, 4])?;
+    let staged = Buffer::on_heap(&[2, shape.depth(), panel, 4])?;
     for group in 0..if shape.depth() == 0 || outputs == 0 { 0 } else { shape.groups } {
         for (index, first) in (0..outputs).step_by(panel).enumerate() {
             // SAFETY: `staged` holds two panels, and `packed` has this one.
@@ -97,9 +97,14 @@ fn is_pointwise(conv: &Conv) -> bool {
     (conv.shape.kernel, conv.shape.strides, pads, in_size) == ([1, 1], [1, 1], [0, 0], out_size)
 }
 
+fn patch_stride(depth: usize) -> usize {
+    depth.next_multiple_of(MAX_LANES) + MAX_LANES
+}
+
 pub(super) fn scratch_bytes(conv: &Conv) -> usize {
     let depth = conv.shape.depth().min(MAX_DEPTH);
-    let patches = if is_pointwise(conv) { 0 } else { conv.grid.rows.longest() * depth + MAX_LANES };
+    let patches =
+        if is_pointwise(conv) { 0 } else { conv.grid.rows.longest() * patch_stride(depth) };
     panel_bytes(depth) + 4 * patches
 }
 
@@ -113,7 +118,8 @@ pub(super) unsafe fn run(
     let (_, pixels, cols) = conv.grid.task(task);
     let (outputs, all_depth) = (shape.group_outputs(), shape.depth());
     let (groups, cols) = if shape.groups == 1 { (0..1, cols) } else { (cols, 0..outputs) };
-    let patches = scratch.wrapping_add(panel_bytes(all_depth)).cast::<f32>();
+    let patches = scratch.wrapping_add(panel_bytes(all_depth)).cast();
+    let patches = Matrix::dense(patches, patch_stride(all_depth.min(MAX_DEPTH)));
     for group in groups.clone() {
         let (first_in, first_out) = (group * shape.group_inputs(), group * outputs + cols.start);
         let panels = weights.panels(group).from(0, cols.start / conv.isa.panel());
@@ -122,10 +128,8 @@ pub(super) unsafe fn run(
                 Matrix::dense(input, shape.in_channels).from(pixels.start, first_in + depth.start)
             } else {
                 // SAFETY: the scratch holds this block of patches after its panel.
-                unsafe {
-                    dispatch!(conv.isa, V => gather::<V>(conv, pixels.clone(), first_in, depth.clone(), patches))
-                };
-                Matrix::dense(patches, depth.len())
+                unsafe { gather(conv, pixels.clone(), first_in, depth.clone(), patches) };
+                patches
             };
             let product = Product {
                 rows: pixels.len(),
@@ -149,14 +153,14 @@ pub(super) unsafe fn run(
     Tile::new(0, pixels, groups.start * outputs + cols.start..(groups.end - 1) * outputs + cols.end)
 }
 
-/// Writes the part `depth` of each pixel's patch, over the channels from `first_in`, as the dense
-/// rows of `dst`. It may write a vector more.
-unsafe fn gather<V: Vector>(
+/// Writes the part `depth` of the patches of `pixels`, over the channels from `first_in`, as the
+/// rows of `dst`. Each row needs room for a vector more.
+unsafe fn gather(
     conv: &Conv,
     pixels: Range<usize>,
     first_in: usize,
     depth: Range<usize>,
-    mut dst: *mut f32,
+    dst: Matrix,
 ) {
     if depth.is_empty() {
         return;
@@ -165,43 +169,65 @@ unsafe fn gather<V: Vector>(
     let (inputs, kernel_width, in_width) =
         (shape.group_inputs(), shape.kernel[1], conv.operands.in_size[1]);
     let first_tap = depth.start / inputs;
-    let start = (first_tap / kernel_width, first_tap % kernel_width, depth.start % inputs);
-    // Then the taps of a row of the kernel are one run of the input.
+    // Then the taps of a row of the kernel are one piece of the input.
     let adjacent = shape.groups == 1 && shape.dilations[1] == 1;
-    let (mut image, mut y, mut x) =
-        (pixels.start / width / height, pixels.start / width % height, pixels.start % width);
-    // SAFETY: each run lies within a row of the input, and the runs add up to `depth`.
+    let mut pixel = pixels.start;
+    while pixel < pixels.end {
+        let (image, y, x) = (pixel / width / height, pixel / width % height, pixel % width);
+        // Patches that reach neither side's padding are copied together; the others one by one.
+        let (left, right) = (conv.source(1, x, 0), conv.source(1, x, kernel_width - 1));
+        let inner = if left <= right && right < in_width {
+            (in_width - right).div_ceil(shape.strides[1])
+        } else {
+            1
+        };
+        let count = inner.min(width - x).min(pixels.end - pixel);
+        let (mut tap_y, mut tap_x) = (first_tap / kernel_width, first_tap % kernel_width);
+        let (mut done, mut channel) = (0, depth.start % inputs);
+        while done < depth.len() {
+            let in_x = conv.source(1, x, tap_x);
+            let src = conv.pixel(image, conv.source(0, y, tap_y), in_x);
+            let taps = if adjacent && src.is_some() {
+                (kernel_width - tap_x).min(in_width - in_x)
+            } else {
+                1
+            };
+            let len = (depth.len() - done).min(taps * inputs - channel);
+            let stride = shape.strides[1].wrapping_mul(shape.in_channels);
+            let src = src.map(|src| Matrix::dense(src.wrapping_add(first_in + channel), stride));
+            // SAFETY: each piece lies within a line of the input, and they add up to `depth`.
+            unsafe {
+                dispatch!(conv.isa, V => copy::<V>(src, dst.from(pixel - pixels.start, done), count, len))
+            };
+            (done, channel, tap_x) = (done + len, 0, tap_x + taps);
+            if tap_x == kernel_width {
+                (tap_y, tap_x) = (tap_y + 1, 0);
+            }
+        }
+        pixel += count;
+    }
+}
+
+/// Copies `rows` dense rows of `len`, or zeros, and writes on to the end of a vector.
+unsafe fn copy<V: Vector>(src: Option<Matrix>, dst: Matrix, rows: usize, len: usize) {
+    let (whole, rest) = (len - len % V::LANES, len % V::LANES);
+    // SAFETY: the caller vouches for those rows and the instruction set.
     unsafe {
         kernel!(
             V,
-            for _ in pixels {
-                let (mut tap_y, mut tap_x, mut channel) = start;
-                let mut left = depth.len();
-                while left > 0 {
-                    let in_x = conv.source(1, x, tap_x);
-                    let src = conv.pixel(image, conv.source(0, y, tap_y), in_x);
-                    let taps = if adjacent && src.is_some() {
-                        (kernel_width - tap_x).min(in_width - in_x)
-                    } else {
-                        1
-                    };
-                    let len = left.min(taps * inputs - channel);
-                    for at in (0..len).step_by(V::LANES) {
-                        match src {
-                            Some(src) => V::load_up_to(src.add(first_in + channel + at), len - at),
-                            None => V::splat(0.0),
-                        }
-                        .store(dst.add(at));
-                    }
-                    (dst, left, channel, tap_x) = (dst.add(len), left - len, 0, tap_x + taps);
-                    if tap_x == kernel_width {
-                        (tap_y, tap_x) = (tap_y + 1, 0);
-                    }
+            for row in 0..rows {
+                let dst = dst.at(row, 0).cast_mut();
+                let Some(src) = src.map(|src| src.at(row, 0)) else {
+                    dst.write_bytes(0, len);
+                    continue;
+                };
+                let mut at = 0;
+                while at < whole {
+                    V::load(src.add(at)).store(dst.add(at));
+                    at = opaque(at + V::LANES);
                 }
-                x += 1;
-                if x == width {
-                    (image, y, x) =
-                        if y + 1 == height { (image + 1, 0, 0) } else { (image, y + 1, 0) };
+                if rest > 0 {
+                    V::load_first(src.add(whole), rest).store(dst.add(whole));
                 }
             }
         )

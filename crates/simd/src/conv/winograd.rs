@@ -59,7 +59,7 @@ pub(super) unsafe fn pack(
     let (inputs, outputs, panel) = (shape.in_channels, shape.out_channels, isa.panel());
     let tile = if tile == 4 { 4 } else { 2 };
     let matrices = PackedMatrix::uninit(isa, (tile + 2) * (tile + 2), inputs, outputs, Width::F32)?;
-    let staged = Buffer::new(&[shape.depth(), panel, 4])?;
+    let staged = Buffer::on_heap(&[shape.depth(), panel, 4])?;
     for (index, first) in (0..outputs).step_by(panel).enumerate() {
         // SAFETY: `staged` holds a panel of all taps, and each matrix has panel `index`.
         unsafe {

@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::Vector;
+use super::{Lanes, Vector};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx2(__m256);
@@ -21,6 +21,38 @@ impl Avx2 {
     }
 }
 
+impl Lanes for Avx2 {
+    intrinsics! {
+        fn constant(self, value: f32) -> Self { Self::splat(value) }
+        fn add(self, other: Self) -> Self { Self(_mm256_add_ps(self.0, other.0)) }
+        fn sub(self, other: Self) -> Self { Self(_mm256_sub_ps(self.0, other.0)) }
+        fn mul(self, other: Self) -> Self { Self(_mm256_mul_ps(self.0, other.0)) }
+        fn div(self, other: Self) -> Self { Self(_mm256_div_ps(self.0, other.0)) }
+        fn mul_add(self, factor: Self, addend: Self) -> Self {
+            Self(_mm256_fmadd_ps(self.0, factor.0, addend.0))
+        }
+        fn at_least(self, floor: Self) -> Self { Self(_mm256_max_ps(floor.0, self.0)) }
+        fn at_most(self, ceiling: Self) -> Self { Self(_mm256_min_ps(ceiling.0, self.0)) }
+        fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self {
+            let less = _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0);
+            Self(_mm256_blendv_ps(otherwise.0, then.0, less))
+        }
+
+        fn and(self, other: Self) -> Self { Self(_mm256_and_ps(self.0, other.0)) }
+        fn or(self, other: Self) -> Self { Self(_mm256_or_ps(self.0, other.0)) }
+        fn xor(self, other: Self) -> Self { Self(_mm256_xor_ps(self.0, other.0)) }
+        fn shift_left(self, bits: i32) -> Self {
+            Self::from_bits(_mm256_sllv_epi32(self.bits(), _mm256_set1_epi32(bits)))
+        }
+        fn shift_right(self, bits: i32) -> Self {
+            Self::from_bits(_mm256_srlv_epi32(self.bits(), _mm256_set1_epi32(bits)))
+        }
+        fn add_i32(self, other: Self) -> Self {
+            Self::from_bits(_mm256_add_epi32(self.bits(), other.bits()))
+        }
+    }
+}
+
 impl Vector for Avx2 {
     const LANES: usize = 8;
 
@@ -35,10 +67,6 @@ impl Vector for Avx2 {
         #[unsafe] fn load(src: *const f32) -> Self { Self(_mm256_loadu_ps(src)) }
         #[unsafe] fn load_f16(src: *const u16) -> Self {
             Self(_mm256_cvtph_ps(_mm_loadu_si128(src.cast())))
-        }
-        #[unsafe] fn load_bf16(src: *const u16) -> Self {
-            let words = _mm256_cvtepu16_epi32(_mm_loadu_si128(src.cast()));
-            Self::from_bits(_mm256_slli_epi32::<16>(words))
         }
         #[unsafe] fn load_columns(rows: *const *const f32, at: usize) -> [Self; 4] {
             let (a, b) = (Self::quads(rows, at), Self::quads(rows.add(1), at));
@@ -63,28 +91,6 @@ impl Vector for Avx2 {
             _mm256_maskstore_ps(dst, Self::first(count), self.0)
         }
 
-        fn add(self, other: Self) -> Self { Self(_mm256_add_ps(self.0, other.0)) }
-        fn sub(self, other: Self) -> Self { Self(_mm256_sub_ps(self.0, other.0)) }
-        fn mul(self, other: Self) -> Self { Self(_mm256_mul_ps(self.0, other.0)) }
-        fn div(self, other: Self) -> Self { Self(_mm256_div_ps(self.0, other.0)) }
-        fn mul_add(self, factor: Self, addend: Self) -> Self {
-            Self(_mm256_fmadd_ps(self.0, factor.0, addend.0))
-        }
-        fn at_least(self, floor: Self) -> Self { Self(_mm256_max_ps(floor.0, self.0)) }
-        fn at_most(self, ceiling: Self) -> Self { Self(_mm256_min_ps(ceiling.0, self.0)) }
-        fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self {
-            let less = _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, other.0);
-            Self(_mm256_blendv_ps(otherwise.0, then.0, less))
-        }
-
-        fn and(self, other: Self) -> Self { Self(_mm256_and_ps(self.0, other.0)) }
-        fn or(self, other: Self) -> Self { Self(_mm256_or_ps(self.0, other.0)) }
-        fn xor(self, other: Self) -> Self { Self(_mm256_xor_ps(self.0, other.0)) }
-        fn shift_to_exponent(self) -> Self { Self::from_bits(_mm256_slli_epi32::<23>(self.bits())) }
-        fn shift_from_exponent(self) -> Self { Self::from_bits(_mm256_srli_epi32::<23>(self.bits())) }
-        fn add_i32(self, other: Self) -> Self {
-            Self::from_bits(_mm256_add_epi32(self.bits(), other.bits()))
-        }
         fn mul_i32(self, other: Self) -> Self {
             Self::from_bits(_mm256_mullo_epi32(self.bits(), other.bits()))
         }

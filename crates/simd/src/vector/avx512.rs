@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::Vector;
+use super::{Lanes, Vector};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx512(__m512);
@@ -16,6 +16,38 @@ impl Avx512 {
             let low = _mm256_loadu2_m128((*rows.add(4)).add(at), (*rows).add(at));
             let high = _mm256_loadu2_m128((*rows.add(12)).add(at), (*rows.add(8)).add(at));
             _mm512_insertf32x8::<1>(_mm512_castps256_ps512(low), high)
+        }
+    }
+}
+
+impl Lanes for Avx512 {
+    intrinsics! {
+        fn constant(self, value: f32) -> Self { Self::splat(value) }
+        fn add(self, other: Self) -> Self { Self(_mm512_add_ps(self.0, other.0)) }
+        fn sub(self, other: Self) -> Self { Self(_mm512_sub_ps(self.0, other.0)) }
+        fn mul(self, other: Self) -> Self { Self(_mm512_mul_ps(self.0, other.0)) }
+        fn div(self, other: Self) -> Self { Self(_mm512_div_ps(self.0, other.0)) }
+        fn mul_add(self, factor: Self, addend: Self) -> Self {
+            Self(_mm512_fmadd_ps(self.0, factor.0, addend.0))
+        }
+        fn at_least(self, floor: Self) -> Self { Self(_mm512_max_ps(floor.0, self.0)) }
+        fn at_most(self, ceiling: Self) -> Self { Self(_mm512_min_ps(ceiling.0, self.0)) }
+        fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self {
+            let less = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0);
+            Self(_mm512_mask_blend_ps(less, otherwise.0, then.0))
+        }
+
+        fn and(self, other: Self) -> Self { Self(_mm512_and_ps(self.0, other.0)) }
+        fn or(self, other: Self) -> Self { Self(_mm512_or_ps(self.0, other.0)) }
+        fn xor(self, other: Self) -> Self { Self(_mm512_xor_ps(self.0, other.0)) }
+        fn shift_left(self, bits: i32) -> Self {
+            Self::from_bits(_mm512_sllv_epi32(self.bits(), _mm512_set1_epi32(bits)))
+        }
+        fn shift_right(self, bits: i32) -> Self {
+            Self::from_bits(_mm512_srlv_epi32(self.bits(), _mm512_set1_epi32(bits)))
+        }
+        fn add_i32(self, other: Self) -> Self {
+            Self::from_bits(_mm512_add_epi32(self.bits(), other.bits()))
         }
     }
 }
@@ -34,10 +66,6 @@ impl Vector for Avx512 {
         #[unsafe] fn load(src: *const f32) -> Self { Self(_mm512_loadu_ps(src)) }
         #[unsafe] fn load_f16(src: *const u16) -> Self {
             Self(_mm512_cvtph_ps(_mm256_loadu_si256(src.cast())))
-        }
-        #[unsafe] fn load_bf16(src: *const u16) -> Self {
-            let words = _mm512_cvtepu16_epi32(_mm256_loadu_si256(src.cast()));
-            Self::from_bits(_mm512_slli_epi32::<16>(words))
         }
         #[unsafe] fn load_columns(rows: *const *const f32, at: usize) -> [Self; 4] {
             let (a, b) = (Self::quads(rows, at), Self::quads(rows.add(1), at));
@@ -62,28 +90,6 @@ impl Vector for Avx512 {
             _mm512_mask_storeu_ps(dst, ((1u32 << count) - 1) as u16, self.0)
         }
 
-        fn add(self, other: Self) -> Self { Self(_mm512_add_ps(self.0, other.0)) }
-        fn sub(self, other: Self) -> Self { Self(_mm512_sub_ps(self.0, other.0)) }
-        fn mul(self, other: Self) -> Self { Self(_mm512_mul_ps(self.0, other.0)) }
-        fn div(self, other: Self) -> Self { Self(_mm512_div_ps(self.0, other.0)) }
-        fn mul_add(self, factor: Self, addend: Self) -> Self {
-            Self(_mm512_fmadd_ps(self.0, factor.0, addend.0))
-        }
-        fn at_least(self, floor: Self) -> Self { Self(_mm512_max_ps(floor.0, self.0)) }
-        fn at_most(self, ceiling: Self) -> Self { Self(_mm512_min_ps(ceiling.0, self.0)) }
-        fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self {
-            let less = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, other.0);
-            Self(_mm512_mask_blend_ps(less, otherwise.0, then.0))
-        }
-
-        fn and(self, other: Self) -> Self { Self(_mm512_and_ps(self.0, other.0)) }
-        fn or(self, other: Self) -> Self { Self(_mm512_or_ps(self.0, other.0)) }
-        fn xor(self, other: Self) -> Self { Self(_mm512_xor_ps(self.0, other.0)) }
-        fn shift_to_exponent(self) -> Self { Self::from_bits(_mm512_slli_epi32::<23>(self.bits())) }
-        fn shift_from_exponent(self) -> Self { Self::from_bits(_mm512_srli_epi32::<23>(self.bits())) }
-        fn add_i32(self, other: Self) -> Self {
-            Self::from_bits(_mm512_add_epi32(self.bits(), other.bits()))
-        }
         fn mul_i32(self, other: Self) -> Self {
             Self::from_bits(_mm512_mullo_epi32(self.bits(), other.bits()))
         }

@@ -32,25 +32,10 @@ pub(crate) const MAX_LANES: usize = 16;
 /// The most columns of any panel.
 pub(crate) const MAX_PANEL: usize = 2 * MAX_LANES;
 
-/// A vector of 32-bit lanes, taken as `f32` unless a method says otherwise.
-///
-/// Making one is unsafe, because the CPU must have the instruction set; holding one is the proof
-/// that makes the arithmetic safe. Pointers need no alignment, and must be valid for the lanes
-/// that a method touches. Code is only fast when inlined into [`kernel!`].
-pub(crate) trait Vector: Copy {
-    const LANES: usize;
-
-    /// Calls `body` in a function of its own that is compiled for this instruction set.
-    unsafe fn enter<R>(body: impl FnOnce() -> R) -> R;
-
-    unsafe fn splat(value: f32) -> Self;
-    unsafe fn load(src: *const f32) -> Self;
-    unsafe fn load_f16(src: *const u16) -> Self;
-    unsafe fn load_bf16(src: *const u16) -> Self;
-    /// Transposes: lane `i` of result `j` is `rows[i][at + j]`.
-    unsafe fn load_columns(rows: *const *const f32, at: usize) -> [Self; 4];
-    unsafe fn store(self, dst: *mut f32);
-    unsafe fn store_f16(self, dst: *mut u16);
+/// Arithmetic on 32-bit lanes, taken as `f32` unless a method says otherwise.
+pub(crate) trait Lanes: Copy {
+    /// `value` in every lane, with `self` only as the proof that the CPU can.
+    fn constant(self, value: f32) -> Self;
 
     fn add(self, other: Self) -> Self;
     fn sub(self, other: Self) -> Self;
@@ -64,14 +49,10 @@ pub(crate) trait Vector: Copy {
     fn and(self, other: Self) -> Self;
     fn or(self, other: Self) -> Self;
     fn xor(self, other: Self) -> Self;
-    /// Shifts the bits left by the 23 of a mantissa.
-    fn shift_to_exponent(self) -> Self;
-    /// Shifts the bits right by the 23 of a mantissa, filling with zeros.
-    fn shift_from_exponent(self) -> Self;
+    fn shift_left(self, bits: i32) -> Self;
+    /// Fills with zeros.
+    fn shift_right(self, bits: i32) -> Self;
     fn add_i32(self, other: Self) -> Self;
-    fn mul_i32(self, other: Self) -> Self;
-    /// Adds to each `i32` the dot product of the lane's four `u8` in `a` and four `i8` in `b`.
-    fn dot_bytes(self, a: Self, b: Self) -> Self;
 
     /// The greater, or `self` if either is NaN.
     #[inline(always)]
@@ -84,6 +65,80 @@ pub(crate) trait Vector: Copy {
     fn at_most(self, ceiling: Self) -> Self {
         ceiling.if_less(self, ceiling, self)
     }
+}
+
+/// Defines methods that apply to each vector of an array in turn.
+macro_rules! interleaved {
+    ($($name:ident($($arg:ident),*)),*) => {$(
+        #[inline(always)]
+        fn $name(mut self, $($arg: Self),*) -> Self {
+            for i in 0..N {
+                self[i] = self[i].$name($($arg[i]),*);
+            }
+            self
+        }
+    )*};
+}
+
+/// Several vectors in step, so that the latency of one's long chain hides behind the others.
+impl<V: Lanes, const N: usize> Lanes for [V; N] {
+    #[inline(always)]
+    fn constant(self, value: f32) -> Self {
+        [self[0].constant(value); N]
+    }
+
+    #[inline(always)]
+    fn shift_left(mut self, bits: i32) -> Self {
+        for i in 0..N {
+            self[i] = self[i].shift_left(bits);
+        }
+        self
+    }
+
+    #[inline(always)]
+    fn shift_right(mut self, bits: i32) -> Self {
+        for i in 0..N {
+            self[i] = self[i].shift_right(bits);
+        }
+        self
+    }
+
+    interleaved!(
+        add(a),
+        sub(a),
+        mul(a),
+        div(a),
+        mul_add(a, b),
+        if_less(a, b, c),
+        at_least(a),
+        at_most(a)
+    );
+    interleaved!(and(a), or(a), xor(a), add_i32(a));
+}
+
+/// The lanes of one register.
+///
+/// Making one is unsafe, because the CPU must have the instruction set; holding one is the proof
+/// that makes the arithmetic safe. Pointers need no alignment, and must be valid for the lanes
+/// that a method touches. Code is only fast when inlined into [`kernel!`].
+pub(crate) trait Vector: Lanes {
+    const LANES: usize;
+
+    /// Calls `body` in a function of its own that is compiled for this instruction set.
+    unsafe fn enter<R>(body: impl FnOnce() -> R) -> R;
+
+    unsafe fn splat(value: f32) -> Self;
+    unsafe fn load(src: *const f32) -> Self;
+    unsafe fn load_f16(src: *const u16) -> Self;
+
+    /// Transposes: lane `i` of result `j` is `rows[i][at + j]`.
+    unsafe fn load_columns(rows: *const *const f32, at: usize) -> [Self; 4];
+    unsafe fn store(self, dst: *mut f32);
+    unsafe fn store_f16(self, dst: *mut u16);
+
+    fn mul_i32(self, other: Self) -> Self;
+    /// Adds to each `i32` the dot product of the lane's four `u8` in `a` and four `i8` in `b`.
+    fn dot_bytes(self, a: Self, b: Self) -> Self;
 
     /// [`Vector::dot_bytes`] for `b` within -64..=64, where pairs of products fit 16 bits.
     #[inline(always)]
@@ -125,18 +180,33 @@ pub(crate) trait Vector: Copy {
         unsafe { if count >= Self::LANES { self.store(dst) } else { self.store_first(dst, count) } }
     }
 
+    /// Loads `N` vectors that lie `stride` elements apart.
+    #[inline(always)]
+    unsafe fn load_each<const N: usize>(src: *const f32, stride: usize) -> [Self; N] {
+        // SAFETY: the caller vouches for each vector.
+        unsafe {
+            let mut vectors = [Self::splat(0.0); N];
+            for i in 0..N {
+                vectors[i] = Self::load(src.add(i * stride));
+            }
+            vectors
+        }
+    }
+
+    /// Stores `vectors`, `stride` elements apart.
+    #[inline(always)]
+    unsafe fn store_each<const N: usize>(vectors: [Self; N], dst: *mut f32, stride: usize) {
+        for i in 0..N {
+            // SAFETY: the caller vouches for each vector.
+            unsafe { vectors[i].store(dst.add(i * stride)) };
+        }
+    }
+
     /// Loads one element into every lane.
     #[inline(always)]
     unsafe fn broadcast(src: *const f32) -> Self {
         // SAFETY: the caller vouches for the element and the instruction set.
         unsafe { Self::splat(src.read_unaligned()) }
-    }
-
-    /// A vector of `value`, with `self` only as the proof that one may be made.
-    #[inline(always)]
-    fn constant(self, value: f32) -> Self {
-        // SAFETY: `self` exists, so the CPU has the instruction set.
-        unsafe { Self::splat(value) }
     }
 
     /// The lanes, followed by zeros.
@@ -187,4 +257,16 @@ pub(crate) fn prefetch<T>(address: *const T) {
         std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
     let _ = address;
+}
+
+/// Hides `offset` from the optimizer. Loops over it then keep a base and an index, rather than
+/// become an addition for each row or a call to `memcpy`.
+#[inline(always)]
+pub(crate) fn opaque(#[allow(unused_mut)] mut offset: usize) -> usize {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {} */", inout(reg) offset, options(pure, nomem, nostack, preserves_flags))
+    };
+    offset
 }

@@ -2,7 +2,7 @@
 
 use std::arch::aarch64::*;
 
-use super::Vector;
+use super::{Lanes, Vector};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Neon([float32x4_t; 2]);
@@ -38,33 +38,9 @@ intrinsics! {
     }
 }
 
-impl Vector for Neon {
-    const LANES: usize = 8;
-
-    #[inline(never)]
-    unsafe fn enter<R>(body: impl FnOnce() -> R) -> R {
-        body()
-    }
-
+impl Lanes for Neon {
     intrinsics! {
-        #[unsafe] fn splat(value: f32) -> Self { Self([vdupq_n_f32(value); 2]) }
-        #[unsafe] fn load(src: *const f32) -> Self { Self([load_four(src), load_four(src.add(4))]) }
-        #[unsafe] fn load_f16(src: *const u16) -> Self {
-            Self(load_words(src).map(|words| vcvt_f32_f16(vreinterpret_f16_u16(words))))
-        }
-        #[unsafe] fn load_bf16(src: *const u16) -> Self {
-            Self(load_words(src).map(|words| vreinterpretq_f32_u32(vshll_n_u16::<16>(words))))
-        }
-        #[unsafe] fn load_columns(rows: *const *const f32, at: usize) -> [Self; 4] {
-            let (low, high) = (transpose(rows, at), transpose(rows.add(4), at));
-            std::array::from_fn(|j| Self([low[j], high[j]]))
-        }
-        #[unsafe] fn store(self, dst: *mut f32) { dst.cast::<[float32x4_t; 2]>().write_unaligned(self.0) }
-        #[unsafe] fn store_f16(self, dst: *mut u16) {
-            let words = self.0.map(|half| vreinterpret_u16_f16(vcvt_f16_f32(half)));
-            dst.cast::<[uint16x4_t; 2]>().write_unaligned(words)
-        }
-
+        fn constant(self, value: f32) -> Self { Self::splat(value) }
         fn add(self, other: Self) -> Self { halves!(a = self, b = other => vaddq_f32(a, b)) }
         fn sub(self, other: Self) -> Self { halves!(a = self, b = other => vsubq_f32(a, b)) }
         fn mul(self, other: Self) -> Self { halves!(a = self, b = other => vmulq_f32(a, b)) }
@@ -79,9 +55,36 @@ impl Vector for Neon {
         fn and(self, other: Self) -> Self { bit_halves!(a = self, b = other => vandq_u32(a, b)) }
         fn or(self, other: Self) -> Self { bit_halves!(a = self, b = other => vorrq_u32(a, b)) }
         fn xor(self, other: Self) -> Self { bit_halves!(a = self, b = other => veorq_u32(a, b)) }
-        fn shift_to_exponent(self) -> Self { bit_halves!(a = self => vshlq_n_u32::<23>(a)) }
-        fn shift_from_exponent(self) -> Self { bit_halves!(a = self => vshrq_n_u32::<23>(a)) }
+        fn shift_left(self, bits: i32) -> Self { bit_halves!(a = self => vshlq_u32(a, vdupq_n_s32(bits))) }
+        fn shift_right(self, bits: i32) -> Self { self.shift_left(-bits) }
         fn add_i32(self, other: Self) -> Self { bit_halves!(a = self, b = other => vaddq_u32(a, b)) }
+    }
+}
+
+impl Vector for Neon {
+    const LANES: usize = 8;
+
+    #[inline(never)]
+    unsafe fn enter<R>(body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
+    intrinsics! {
+        #[unsafe] fn splat(value: f32) -> Self { Self([vdupq_n_f32(value); 2]) }
+        #[unsafe] fn load(src: *const f32) -> Self { Self([load_four(src), load_four(src.add(4))]) }
+        #[unsafe] fn load_f16(src: *const u16) -> Self {
+            Self(load_words(src).map(|words| vcvt_f32_f16(vreinterpret_f16_u16(words))))
+        }
+        #[unsafe] fn load_columns(rows: *const *const f32, at: usize) -> [Self; 4] {
+            let (low, high) = (transpose(rows, at), transpose(rows.add(4), at));
+            std::array::from_fn(|j| Self([low[j], high[j]]))
+        }
+        #[unsafe] fn store(self, dst: *mut f32) { dst.cast::<[float32x4_t; 2]>().write_unaligned(self.0) }
+        #[unsafe] fn store_f16(self, dst: *mut u16) {
+            let words = self.0.map(|half| vreinterpret_u16_f16(vcvt_f16_f32(half)));
+            dst.cast::<[uint16x4_t; 2]>().write_unaligned(words)
+        }
+
         fn mul_i32(self, other: Self) -> Self { bit_halves!(a = self, b = other => vmulq_u32(a, b)) }
         fn dot_bytes(self, a: Self, b: Self) -> Self {
             halves!(sum = self, a = a, b = b => {

@@ -2,7 +2,7 @@
 
 use half::f16;
 
-use super::Vector;
+use super::{Lanes, Vector};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Portable([f32; 4]);
@@ -33,6 +33,37 @@ macro_rules! binary {
     )*};
 }
 
+impl Lanes for Portable {
+    #[inline(always)]
+    fn constant(self, value: f32) -> Self {
+        Self([value; 4])
+    }
+
+    binary!(f32: add +, sub -, mul *, div /);
+    binary!(bits: and std::ops::BitAnd::bitand, or std::ops::BitOr::bitor, xor std::ops::BitXor::bitxor);
+    binary!(bits: add_i32 u32::wrapping_add);
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        self.mul(factor).add(addend)
+    }
+
+    #[inline(always)]
+    fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self {
+        lanes!(i => if self.0[i] < other.0[i] { then.0[i] } else { otherwise.0[i] })
+    }
+
+    #[inline(always)]
+    fn shift_left(self, bits: i32) -> Self {
+        lanes!(i => f32::from_bits(self.0[i].to_bits() << bits))
+    }
+
+    #[inline(always)]
+    fn shift_right(self, bits: i32) -> Self {
+        lanes!(i => f32::from_bits(self.0[i].to_bits() >> bits))
+    }
+}
+
 impl Vector for Portable {
     const LANES: usize = 4;
 
@@ -41,9 +72,7 @@ impl Vector for Portable {
         body()
     }
 
-    binary!(f32: add +, sub -, mul *, div /);
-    binary!(bits: and std::ops::BitAnd::bitand, or std::ops::BitOr::bitor, xor std::ops::BitXor::bitxor);
-    binary!(bits: add_i32 u32::wrapping_add, mul_i32 u32::wrapping_mul);
+    binary!(bits: mul_i32 u32::wrapping_mul);
 
     #[inline(always)]
     unsafe fn splat(value: f32) -> Self {
@@ -64,13 +93,6 @@ impl Vector for Portable {
     }
 
     #[inline(always)]
-    unsafe fn load_bf16(src: *const u16) -> Self {
-        // SAFETY: the caller vouches for the pointer.
-        let words = unsafe { src.cast::<[u16; 4]>().read_unaligned() };
-        lanes!(i => f32::from_bits(u32::from(words[i]) << 16))
-    }
-
-    #[inline(always)]
     unsafe fn load_columns(rows: *const *const f32, at: usize) -> [Self; 4] {
         // SAFETY: the caller vouches for four elements of four rows.
         let rows = [0, 1, 2, 3].map(|i| unsafe { Self::load((*rows.add(i)).add(at)) });
@@ -88,26 +110,6 @@ impl Vector for Portable {
         let words = self.0.map(|lane| f16::from_f32_const(lane).to_bits());
         // SAFETY: the caller vouches for the pointer.
         unsafe { dst.cast::<[u16; 4]>().write_unaligned(words) }
-    }
-
-    #[inline(always)]
-    fn mul_add(self, factor: Self, addend: Self) -> Self {
-        self.mul(factor).add(addend)
-    }
-
-    #[inline(always)]
-    fn if_less(self, other: Self, then: Self, otherwise: Self) -> Self {
-        lanes!(i => if self.0[i] < other.0[i] { then.0[i] } else { otherwise.0[i] })
-    }
-
-    #[inline(always)]
-    fn shift_to_exponent(self) -> Self {
-        lanes!(i => f32::from_bits(self.0[i].to_bits() << 23))
-    }
-
-    #[inline(always)]
-    fn shift_from_exponent(self) -> Self {
-        lanes!(i => f32::from_bits(self.0[i].to_bits() >> 23))
     }
 
     #[inline(always)]

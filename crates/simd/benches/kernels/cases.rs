@@ -1,0 +1,260 @@
+//! Kernels at the shapes of common models.
+
+use std::rc::Rc;
+
+use pellucid_simd::*;
+
+/// Runs a kernel once, and returns its multiply-adds (or elements).
+pub type Runner = Box<dyn FnMut() -> usize>;
+pub type Case = (String, Box<dyn Fn(Isa) -> Runner>);
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Line([f32; 16]);
+
+/// Aligned data, exact in every width.
+struct Data(Vec<Line>);
+
+impl Data {
+    fn new(len: usize) -> Data {
+        let line = |i: usize| Line(std::array::from_fn(|j| ((i * 7 + j) % 31) as f32 / 32.0 - 0.5));
+        Data((0..len.div_ceil(16)).map(line).collect())
+    }
+
+    fn ptr<T>(&mut self) -> *mut T {
+        self.0.as_mut_ptr().cast()
+    }
+}
+
+fn run(job: &impl Job, scratch: &mut Data) -> usize {
+    if scratch.0.len() <= job.scratch_bytes() / 64 {
+        *scratch = Data::new(job.scratch_bytes() / 4 + 16);
+    }
+    scratch.0[0].0.fill(0.0);
+    for task in 0..job.tasks() {
+        // SAFETY: each case makes its job from live operands.
+        unsafe { job.run(task, scratch.ptr()) };
+    }
+    job.work()
+}
+
+/// Yields copies of large weights in turn, so that they come from memory as in a whole model.
+fn cold<T>(bytes: usize, pack: &dyn Fn() -> T) -> impl FnMut() -> Rc<T> + use<T> {
+    let count = if bytes < 100_000 { 1 } else { (64usize << 20).div_ceil(bytes) };
+    let copies: Vec<_> = std::iter::repeat_with(pack).map(Rc::new).take(count).collect();
+    let mut turns = copies.into_iter().cycle();
+    move || turns.next().unwrap()
+}
+
+fn matmul(isa: Isa, [m, k, n]: [usize; 3], width: Width) -> Runner {
+    let [mut a, mut b, mut out, mut scratch] = [m * k, k * n, m * n, 0].map(Data::new);
+    let b = Matrix::dense(b.ptr(), n);
+    // SAFETY: `b` is live.
+    let mut packed =
+        cold(k * n * width.bytes(), &|| unsafe { PackedMatrix::new(isa, b, k, n, width) }.unwrap());
+    Box::new(move || {
+        let (a, b) = (Matrix::dense(a.ptr(), k), packed());
+        let operands =
+            MatMulOperands { batch: &[], m, k, n, a, b: Rhs::Packed(&b), out: out.ptr() };
+        run(&MatMul::new(isa, operands, 1), &mut scratch)
+    })
+}
+
+fn integer(isa: Isa, [m, k, n]: [usize; 3]) -> Runner {
+    let [mut a, mut out, mut scratch] = [m * k, m * n, 0].map(Data::new);
+    let b = vec![3; k * n];
+    let b = IntMatrix { ptr: b.as_ptr(), row_stride: n as isize, col_stride: 1, signed: true };
+    // SAFETY: `b` is live.
+    let packed = unsafe { PackedIntMatrix::new(isa, b, k, n, &[]) }.unwrap();
+    Box::new(move || {
+        run(&IntMatMul::new(a.ptr(), false, 9, m, &packed, out.ptr(), 1), &mut scratch)
+    })
+}
+
+fn conv(
+    isa: Isa,
+    [size, in_channels, out_channels, side, stride, groups]: [usize; 6],
+    algorithm: ConvAlgorithm,
+) -> Runner {
+    let shape = ConvShape {
+        in_channels,
+        out_channels,
+        groups,
+        kernel: [side; 2],
+        strides: [stride; 2],
+        dilations: [1; 2],
+    };
+    let (out_size, depth) = (size.div_ceil(stride), in_channels / groups * side * side);
+    let lens = [
+        size * size * in_channels,
+        depth * out_channels,
+        out_channels,
+        out_size * out_size * out_channels,
+        0,
+    ];
+    let [mut input, mut weights, mut bias, mut out, mut scratch] = lens.map(Data::new);
+    let (weights, strides) =
+        (weights.ptr(), [depth, side * side, side, 1].map(|stride| stride as isize));
+    // SAFETY: the weights are live.
+    let pack = move || {
+        unsafe { PackedConv::new(isa, shape, weights, strides, algorithm, Width::F32) }.unwrap()
+    };
+    let mut packed = cold(pack().bytes(), &pack);
+    Box::new(move || {
+        let operands = ConvOperands {
+            batch: 1,
+            in_size: [size; 2],
+            out_size: [out_size; 2],
+            pads: [side / 2; 2],
+            input: input.ptr(),
+            bias: bias.ptr(),
+            out: out.ptr(),
+        };
+        run(&Conv::new(&packed(), operands, 1), &mut scratch)
+    })
+}
+
+/// Queries, keys and values lie side by side, as one product leaves them.
+fn attention(isa: Isa, [heads, group, s, t, d]: [usize; 5], masked: bool) -> Runner {
+    let row = heads * (group + 2) * d;
+    let [mut qkv, mut mask, mut out, mut scratch] = [t * row, s * t, s * row, 0].map(Data::new);
+    let (head, shared) = (d as isize, (group * d) as isize);
+    let batch = [
+        AttentionAxis { len: heads, q: shared, k: head, v: head, mask: 0, out: shared },
+        AttentionAxis { len: group, q: head, k: 0, v: 0, mask: 0, out: head },
+    ];
+    Box::new(move || {
+        let [q, k, v] = [0, group, group + 1]
+            .map(|at| Matrix::dense(qkv.ptr::<f32>().wrapping_add(at * heads * d), row));
+        let mask = masked.then(|| Matrix::dense(mask.ptr(), t));
+        let (out, out_row_stride) = (out.ptr(), (heads * group * d) as isize);
+        let operands = AttentionOperands {
+            batch: &batch,
+            s,
+            t,
+            d,
+            dv: d,
+            q,
+            k,
+            v,
+            mask,
+            out,
+            out_row_stride,
+            scale: 0.125,
+            zero_nan: true,
+        };
+        run(&Attention::new(isa, operands, 1), &mut scratch);
+        heads * group * s * t * 2 * d
+    })
+}
+
+fn packing(isa: Isa, transposed: bool, width: Width) -> Runner {
+    let (k, n) = (1536, 1536);
+    let mut weights = Data::new(k * n);
+    Box::new(move || {
+        let b = Matrix::dense(weights.ptr(), n);
+        // SAFETY: `b` is live.
+        unsafe { PackedMatrix::new(isa, if transposed { b.transposed() } else { b }, k, n, width) }
+            .unwrap();
+        k * n
+    })
+}
+
+fn function(isa: Isa, function: Function, len: usize) -> Runner {
+    let ([mut src, mut dst], strip) = ([len; 2].map(Data::new), strip(isa, function));
+    Box::new(move || {
+        // SAFETY: both have `len` elements.
+        unsafe { strip(src.ptr(), dst.ptr(), len) };
+        len
+    })
+}
+
+pub fn all() -> Vec<Case> {
+    let mut cases: Vec<Case> = Vec::new();
+    macro_rules! case {
+        ($name:literal, $make:ident($($arg:ident),*)) => {
+            cases.push((format!($name).replace(", ", "x").replace(['[', ']'], ""), Box::new(move |isa| $make(isa, $($arg),*))))
+        };
+    }
+    let encoder =
+        [16, 128, 512].into_iter().flat_map(|m| [[m, 384, 384], [m, 384, 1536], [m, 1536, 384]]);
+    for size in encoder.clone() {
+        case!("integer/{size:?}", integer(size));
+    }
+    let wide = encoder
+        .chain([[1, 32, 64], [1, 576, 1536], [197, 768, 3072], [197, 3072, 768]])
+        .map(|size| (size, Width::F32));
+    let bf16 = [[1, 576, 1536], [1, 576, 49152], [64, 576, 1536]].map(|size| (size, Width::Bf16));
+    for (size, width) in wide.chain(bf16).chain([([1500, 384, 1536], Width::F16)]) {
+        case!("matmul/{size:?}/{width:?}", matmul(size, width));
+    }
+    // The image's side, input and output channels, the kernel's side, its stride, and groups.
+    let squares = [
+        [56, 64, 64, 3, 1, 1],
+        [28, 128, 128, 3, 1, 1],
+        [14, 256, 256, 3, 1, 1],
+        [7, 512, 512, 3, 1, 1],
+        [56, 16, 16, 3, 1, 1],
+        [28, 128, 32, 3, 1, 1],
+    ];
+    for size in squares {
+        for tile in [2, 4] {
+            let algorithm = ConvAlgorithm::Winograd { tile };
+            case!("winograd/{size:?}/{tile}", conv(size, algorithm));
+        }
+    }
+    let others = [
+        [224, 3, 64, 7, 2, 1],
+        [224, 3, 32, 3, 2, 1],
+        [56, 64, 128, 3, 2, 1],
+        [14, 256, 512, 3, 2, 1],
+        [56, 64, 256, 1, 1, 1],
+        [56, 256, 64, 1, 1, 1],
+        [14, 1024, 256, 1, 1, 1],
+        [7, 512, 2048, 1, 1, 1],
+        [56, 256, 512, 1, 2, 1],
+        [112, 16, 96, 1, 1, 1],
+        [112, 32, 16, 1, 1, 1],
+        [56, 24, 144, 1, 1, 1],
+        [56, 144, 24, 1, 1, 1],
+        [14, 64, 384, 1, 1, 1],
+        [112, 32, 32, 3, 1, 32],
+        [112, 96, 96, 3, 2, 96],
+        [56, 144, 144, 3, 1, 144],
+        [14, 384, 384, 3, 1, 384],
+        [28, 240, 240, 5, 1, 240],
+        [56, 96, 96, 7, 1, 96],
+        [56, 128, 128, 3, 1, 32],
+        [28, 256, 256, 3, 1, 32],
+        [14, 512, 512, 3, 1, 32],
+    ];
+    for size in squares.into_iter().chain(others) {
+        let algorithm = ConvAlgorithm::Direct;
+        case!("conv/{size:?}", conv(size, algorithm));
+    }
+    // Heads of keys, heads of queries for each, queries, keys, and the size of a head.
+    let masked = [
+        [12, 1, 16, 16, 32],
+        [12, 1, 128, 128, 32],
+        [3, 3, 1, 129, 64],
+        [8, 1, 1, 512, 64],
+        [3, 3, 64, 64, 64],
+    ]
+    .map(|size| (size, true));
+    for (size, masked) in
+        masked.into_iter().chain([([12, 1, 197, 197, 64], false), ([6, 1, 1500, 1500, 64], false)])
+    {
+        case!("attention/{size:?}", attention(size, masked));
+    }
+    for (transposed, order) in [(false, "rows"), (true, "columns")] {
+        for width in [Width::F32, Width::Bf16, Width::F16] {
+            case!("pack/{order}/{width:?}", packing(transposed, width));
+        }
+    }
+    for &kind in Function::ALL {
+        for len in [4, 1024] {
+            case!("strip/{kind:?}/{len}", function(kind, len));
+        }
+    }
+    cases
+}
