@@ -60,14 +60,22 @@ fn matmul(isa: Isa, [m, k, n]: [usize; 3], width: Width) -> Runner {
     })
 }
 
-fn integer(isa: Isa, [m, k, n]: [usize; 3]) -> Runner {
+/// Weights are bell-shaped within `range`, as quantizing each column gives.
+fn integer(isa: Isa, [m, k, n]: [usize; 3], range: i32) -> Runner {
     let [mut a, mut out, mut scratch] = [m * k, m * n, 0].map(Data::new);
-    let b = vec![3; k * n];
+    let mut state = 1u64;
+    let weight = || {
+        state = state.wrapping_mul(6364136223846793005).wrapping_add(1);
+        (state.to_le_bytes()[4..].iter().map(|&byte| i32::from(byte as i8)).sum::<i32>() * range
+            / 490)
+            .clamp(-range, range) as u8
+    };
+    let b: Vec<u8> = std::iter::repeat_with(weight).take(k * n).collect();
     let b = IntMatrix { ptr: b.as_ptr(), row_stride: n as isize, col_stride: 1, signed: true };
     // SAFETY: `b` is live.
-    let packed = unsafe { PackedIntMatrix::new(isa, b, k, n, &[]) }.unwrap();
+    let mut packed = cold(k * n, &|| unsafe { PackedIntMatrix::new(isa, b, k, n, &[]) }.unwrap());
     Box::new(move || {
-        run(&IntMatMul::new(a.ptr(), false, 9, m, &packed, out.ptr(), 1), &mut scratch)
+        run(&IntMatMul::new(a.ptr(), false, 9, m, &packed(), out.ptr(), 1), &mut scratch)
     })
 }
 
@@ -179,7 +187,9 @@ pub fn all() -> Vec<Case> {
     let encoder =
         [16, 128, 512].into_iter().flat_map(|m| [[m, 384, 384], [m, 384, 1536], [m, 1536, 384]]);
     for size in encoder.clone() {
-        case!("integer/{size:?}", integer(size));
+        for range in [64, 127] {
+            case!("integer/{size:?}/{range}", integer(size, range));
+        }
     }
     let wide = encoder
         .chain([[1, 32, 64], [1, 576, 1536], [197, 768, 3072], [197, 3072, 768]])

@@ -3,9 +3,9 @@
 /// Defines methods whose bodies are intrinsics of the instruction set at hand.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! intrinsics {
-    ($($(#[$unsafe:ident])? fn $name:ident($($args:tt)*) $(-> $ret:ty)? $body:block)*) => {$(
+    ($($(#[$unsafe:ident])? fn $name:ident $(<const $n:ident: usize>)? ($($args:tt)*) $(-> $ret:ty)? $body:block)*) => {$(
         #[inline(always)]
-        $($unsafe)? fn $name($($args)*) $(-> $ret)? {
+        $($unsafe)? fn $name $(<const $n: usize>)? ($($args)*) $(-> $ret)? {
             // SAFETY: the CPU has the instruction set, since a vector of it exists or the caller
             // of an unsafe method says so. That caller also vouches for any pointer.
             unsafe { $body }
@@ -140,10 +140,14 @@ pub(crate) trait Vector: Lanes {
     /// Adds to each `i32` the dot product of the lane's four `u8` in `a` and four `i8` in `b`.
     fn dot_bytes(self, a: Self, b: Self) -> Self;
 
-    /// [`Vector::dot_bytes`] for `b` within -64..=64, where pairs of products fit 16 bits.
+    /// [`Vector::dot_bytes`] of each `a` and `b`, given that in each half of a lane the products
+    /// sum within an `i16`.
     #[inline(always)]
-    fn dot_small_bytes(self, a: Self, b: Self) -> Self {
-        self.dot_bytes(a, b)
+    fn dot_small_bytes<const N: usize>(mut self, a: [Self; N], b: [Self; N]) -> Self {
+        for i in 0..N {
+            self = self.dot_bytes(a[i], b[i]);
+        }
+        self
     }
 
     /// Loads `count <= LANES` lanes, and zeros the rest.

@@ -15,8 +15,15 @@ fn is_exact() {
         let value =
             |byte: u8, signed: bool| if signed { i32::from(byte as i8) } else { i32::from(byte) };
         // Extremes on both sides of the limit at which pairs of products saturate.
-        let choices =
-            random.pick(&[&[-64, 64, 64, 5][..], &[65, 64, 0], &[-65, -64], &[-128, 127, 3, -77]]);
+        let choices = random.pick(&[
+            &[-64, 64, 64, 5][..],
+            &[65, 64, 0],
+            &[32, 32, 32, 33],
+            &[-32, -32, -33],
+            &[0, 1, -9, 20, 31, 70],
+            &[-65, -64],
+            &[-128, 127, 3, -77],
+        ]);
         let flip = if signed { 0 } else { 128 };
         let (strides, len) = random.layout([k, n]);
         let a: Vec<u8> = (0..m * k).map(|_| random.pick(&[255, 127, 128, 0, 31])).collect();

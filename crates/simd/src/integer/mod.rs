@@ -3,129 +3,17 @@
 //! The kernel multiplies `u8` by `i8`; the other two types are shifted by 128 along with their zero
 //! points. With `x` and `y` for those, `sum (a - x)(b - y) = sum ab - x sum (b - y) - y sum a`.
 
-use crate::buffer::{AllocError, Buffer};
+mod pack;
+
 use crate::isa::dispatch;
 use crate::job::{Grid, product};
-use crate::matrix::step;
-use crate::vector::{MAX_PANEL, Vector, kernel, prefetch};
-use crate::{Isa, Job, Tile};
+use crate::vector::{Vector, kernel, opaque, prefetch};
+use crate::{Job, Tile};
+
+pub use pack::{IntMatrix, PackedIntMatrix};
 
 /// The rows of a register tile.
 const ROWS: usize = 4;
-
-/// Where the elements of an 8-bit matrix lie.
-#[derive(Clone, Copy, Debug)]
-pub struct IntMatrix {
-    pub ptr: *const u8,
-    pub row_stride: isize,
-    pub col_stride: isize,
-    /// Whether the elements are `i8` rather than `u8`.
-    pub signed: bool,
-}
-
-/// A constant right side of [`IntMatMul`], with its zero points.
-#[derive(Debug)]
-pub struct PackedIntMatrix {
-    isa: Isa,
-    k: usize,
-    n: usize,
-    /// Panels in which each 32-bit lane holds four rows of one column.
-    panels: Buffer,
-    /// For each column, as `i32`: its zero point, and its sum less the zero points. Both negated.
-    zeros: Buffer,
-    sums: Buffer,
-    /// Whether every element is within -64..=64.
-    small: bool,
-    /// Whether every zero point is zero.
-    centred: bool,
-}
-
-impl PackedIntMatrix {
-    /// Packs the `k` by `n` matrix `b`. `zero_points` has one for each column, one for all, or
-    /// none for zero.
-    ///
-    /// # Safety
-    ///
-    /// Every element of `b` is readable.
-    pub unsafe fn new(
-        isa: Isa,
-        b: IntMatrix,
-        k: usize,
-        n: usize,
-        zero_points: &[i32],
-    ) -> Result<PackedIntMatrix, AllocError> {
-        assert!(zero_points.len() <= 1 || zero_points.len() == n, "one zero point for each column");
-        let isa = Isa::best(Some(isa));
-        let (panel, quads) = (isa.panel(), k.div_ceil(4));
-        let count = n.div_ceil(panel);
-        let panels = Buffer::new(&[count, quads, panel, 4])?;
-        let (zeros, sums) =
-            (Buffer::zeroed(&[count, panel, 4])?, Buffer::zeroed(&[count, panel, 4])?);
-        let flip = if b.signed { 0 } else { 128 };
-        let (mut small, mut centred) = (true, true);
-        for index in 0..count {
-            let (first, cols) = (index * panel, panel.min(n - index * panel));
-            let (mut totals, mut spread) = ([0i32; MAX_PANEL], [0u8; MAX_PANEL]);
-            for quad in 0..quads {
-                let mut rows = [[flip; MAX_PANEL]; 4];
-                for (row, bytes) in (4 * quad..k).zip(&mut rows) {
-                    let src = step(step(b.ptr, row, b.row_stride), first, b.col_stride);
-                    // SAFETY: these are `cols` elements of a row of `b`.
-                    unsafe {
-                        if b.col_stride == 1 {
-                            src.copy_to_nonoverlapping(bytes.as_mut_ptr(), cols);
-                        } else {
-                            (0..cols).for_each(|col| bytes[col] = *step(src, col, b.col_stride));
-                        }
-                    }
-                }
-                let mut lanes = [[0u8; 4]; MAX_PANEL];
-                for col in 0..panel.min(MAX_PANEL) {
-                    for row in 0..4 {
-                        let byte = rows[row][col] ^ flip;
-                        lanes[col][row] = byte;
-                        totals[col] = totals[col].wrapping_add((byte as i8).into());
-                        spread[col] = spread[col].max(byte.wrapping_add(64));
-                    }
-                }
-                // SAFETY: this is one row of one panel of the buffer.
-                unsafe {
-                    panels
-                        .start::<[u8; 4]>()
-                        .add((index * quads + quad) * panel)
-                        .copy_from_nonoverlapping(lanes.as_ptr(), panel)
-                };
-            }
-            small &= spread.iter().all(|&most| most <= 128);
-            for (col, total) in (first..first + cols).zip(totals) {
-                let zero = zero_points.get(col).or(zero_points.first()).map_or(0, |&zero| zero);
-                let zero = zero.wrapping_sub(flip.into());
-                centred &= zero == 0;
-                // SAFETY: both buffers have an element for each column.
-                unsafe {
-                    *zeros.start::<i32>().add(col) = zero.wrapping_neg();
-                    *sums.start::<i32>().add(col) = zero.wrapping_mul(k as i32).wrapping_sub(total);
-                }
-            }
-        }
-        Ok(PackedIntMatrix { isa, k, n, panels, zeros, sums, small, centred })
-    }
-
-    /// The number of rows.
-    pub fn k(&self) -> usize {
-        self.k
-    }
-
-    /// The number of columns.
-    pub fn n(&self) -> usize {
-        self.n
-    }
-
-    /// The memory that it holds.
-    pub fn bytes(&self) -> usize {
-        self.panels.bytes() + self.zeros.bytes() + self.sums.bytes()
-    }
-}
 
 /// The job of `out = (a - a_zero) * (b - b_zero)`, in `i32` that wraps.
 #[derive(Debug)]
@@ -190,7 +78,7 @@ impl<'a> IntMatMul<'a> {
         }
     }
 
-    unsafe fn stack<V: Vector, const SMALL: bool>(&self, stack: &Stack) {
+    unsafe fn stack<V: Vector>(&self, stack: &Stack) {
         let Stack { a, rows, quads, first_col, cols, c, .. } = *stack;
         let (b, panel) = (self.b, 2 * V::LANES);
         // SAFETY: `a` and the packed buffers are padded to whole tiles; stores stop at the edges.
@@ -198,7 +86,8 @@ impl<'a> IntMatMul<'a> {
             kernel!(V, {
                 let weights = b.panels.start::<f32>().add(first_col * quads);
                 let (mut ahead, ahead_step) =
-                    (weights.add(panel * quads), panel.div_ceil(rows.div_ceil(ROWS)));
+                    (weights.add(panel * quads), (2 * panel).div_ceil(rows.div_ceil(ROWS)));
+                let steps = b.steps(first_col / panel);
                 let a_zero = V::splat(f32::from_bits(stack.a_zero as u32));
                 for first in (0..rows).step_by(ROWS) {
                     let mut sums = [[a_zero; 2]; ROWS];
@@ -214,22 +103,20 @@ impl<'a> IntMatMul<'a> {
                             }
                         }
                     }
-                    for quad in 0..quads {
+                    let mut tile = [a; ROWS];
+                    for row in 0..ROWS {
+                        tile[row] = a.add((first + row) * quads);
+                    }
+                    for &quad in steps.doubles {
                         prefetch(ahead);
                         ahead = ahead.wrapping_add(ahead_step);
-                        let src = weights.add(quad * panel);
-                        let weights = [V::load(src), V::load(src.add(V::LANES))];
-                        for row in 0..ROWS {
-                            let x = V::broadcast(a.add((first + row) * quads + quad));
-                            for v in 0..2 {
-                                let sum = sums[row][v];
-                                sums[row][v] = if SMALL {
-                                    sum.dot_small_bytes(x, weights[v])
-                                } else {
-                                    sum.dot_bytes(x, weights[v])
-                                };
-                            }
-                        }
+                        accumulate::<V, 2, true>(&mut sums, &tile, weights, quad);
+                    }
+                    for &quad in steps.singles {
+                        accumulate::<V, 1, true>(&mut sums, &tile, weights, quad);
+                    }
+                    for &quad in steps.wide {
+                        accumulate::<V, 1, false>(&mut sums, &tile, weights, quad);
                     }
                     for row in 0..ROWS {
                         for v in 0..2 {
@@ -242,6 +129,37 @@ impl<'a> IntMatMul<'a> {
                     }
                 }
             })
+        }
+    }
+}
+
+/// Adds the products of `N` quads from `first`. They are `SMALL` if their sums fit 16 bits.
+#[inline(always)]
+unsafe fn accumulate<V: Vector, const N: usize, const SMALL: bool>(
+    sums: &mut [[V; 2]; ROWS],
+    rows: &[*const f32; ROWS],
+    panel: *const f32,
+    first: u32,
+) {
+    let first = opaque(first as usize);
+    // SAFETY: the caller vouches for these quads of the rows and the panel.
+    unsafe {
+        let src = panel.add(first * 2 * V::LANES);
+        let weights: [[V; N]; 2] =
+            [V::load_each(src, 2 * V::LANES), V::load_each(src.add(V::LANES), 2 * V::LANES)];
+        for row in 0..ROWS {
+            let mut x = weights[0];
+            for i in 0..N {
+                x[i] = V::broadcast(rows[row].add(first + i));
+            }
+            for v in 0..2 {
+                let sum = sums[row][v];
+                sums[row][v] = if SMALL {
+                    sum.dot_small_bytes(x, weights[v])
+                } else {
+                    sum.dot_bytes(x[0], weights[v][0])
+                };
+            }
         }
     }
 }
@@ -281,10 +199,7 @@ impl Job for IntMatMul<'_> {
                     cols: panel.min(cols.end - first_col),
                     c: self.out.add(rows.start * self.b.n + first_col).cast(),
                 };
-                dispatch!(self.b.isa, V => match self.b.small {
-                    true => self.stack::<V, true>(&stack),
-                    false => self.stack::<V, false>(&stack),
-                });
+                dispatch!(self.b.isa, V => self.stack::<V>(&stack));
             }
         }
         Tile::new(0, rows, cols)
