@@ -5,6 +5,7 @@ mod binary;
 mod conv;
 mod einsum;
 mod generate;
+mod gguf;
 mod indexing;
 mod linear_attention;
 mod loss;
@@ -40,6 +41,7 @@ const FAMILIES: &[&[Operator]] = &[
     conv::OPERATORS,
     einsum::OPERATORS,
     generate::OPERATORS,
+    gguf::OPERATORS,
     indexing::OPERATORS,
     linear_attention::OPERATORS,
     loss::OPERATORS,

@@ -1,15 +1,14 @@
-//! Codes of a few bits, packed into words and blocks.
+//! Codes of a few bits, packed into words.
 
-use pellucid_tensor::{DType, Tensor, f16};
+use pellucid_tensor::{DType, Tensor};
 
 use super::{Operator, one};
-use crate::call::{Call, required};
-use crate::error::{Cause, Result, ensure, invalid};
-use crate::layout::{divide, size, with_len};
+use crate::call::Call;
+use crate::error::{Result, ensure, invalid};
+use crate::layout::{size, with_len};
 use crate::number::tensor;
 
 pub const OPERATORS: &[Operator] = &[
-    one("DequantizePacked", 1, "format output_dtype shape", dequantize),
     one("Pack", 1, "axis bits group_size output_type radix", pack),
     one("Unpack", 2, "axis bits group_size radix", unpack),
 ];
@@ -86,57 +85,4 @@ fn unpack(call: &Call) -> Result<Tensor> {
             }
         })?;
     Ok(Tensor::new(&with_len(x.shape(), axis, count), codes)?)
-}
-
-/// The elements in a block of each format below.
-const BLOCK: usize = 32;
-
-/// Gives one element of a block.
-type Decoder = fn(&[u8], usize) -> f32;
-
-/// The name of each format, the bytes in its blocks, and how to read them.
-const FORMATS: &[(&str, usize, Decoder)] = &[
-    ("gguf:q4_0", 18, |b, i| half(b) * (f32::from(nibble(&b[2..], i)) - 8.0)),
-    ("gguf:q4_1", 20, |b, i| half(b) * f32::from(nibble(&b[4..], i)) + half(&b[2..])),
-    ("gguf:q5_0", 22, |b, i| half(b) * (five_bits(&b[2..], i) - 16.0)),
-    ("gguf:q5_1", 24, |b, i| half(b) * five_bits(&b[4..], i) + half(&b[2..])),
-    ("gguf:q8_0", 34, |b, i| half(b) * f32::from(b[2 + i] as i8)),
-    ("gguf:q8_1", 36, |b, i| half(b) * f32::from(b[4 + i] as i8)),
-    ("gguf:iq4_nl", 18, |b, i| half(b) * level(&NONLINEAR, &b[2..], i)),
-    ("gguf:mxfp4", 17, |b, i| libm::ldexpf(level(&TWICE_FP4, &b[1..], i), i32::from(b[0]) - 128)),
-];
-
-const NONLINEAR: [i8; 16] =
-    [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
-const TWICE_FP4: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
-
-fn half(bytes: &[u8]) -> f32 {
-    f16::from_le_bytes([bytes[0], bytes[1]]).to_f32()
-}
-
-/// The low halves of 16 bytes come first, then the high ones.
-fn nibble(bytes: &[u8], index: usize) -> u8 {
-    bytes[index % 16] >> (index / 16 * 4) & 15
-}
-
-/// Four bytes of top bits come before the nibbles.
-fn five_bits(bytes: &[u8], index: usize) -> f32 {
-    f32::from((bytes[index / 8] >> (index % 8) & 1) << 4 | nibble(&bytes[4..], index))
-}
-
-fn level(levels: &[i8; 16], bytes: &[u8], index: usize) -> f32 {
-    levels[usize::from(nibble(bytes, index))].into()
-}
-
-fn dequantize(call: &Call) -> Result<Tensor> {
-    let (x, name) = (call.input_of(0, DType::U8)?, call.text("format")?);
-    let format = FORMATS.iter().find(|format| format.0 == name);
-    let (_, bytes, decode) =
-        format.ok_or_else(|| Cause::Unsupported(format!("the format {name:?}")))?;
-    let shape = required("shape", call.ints("shape")?)?.iter().copied().map(size);
-    let shape = shape.collect::<Result<Vec<_>>>()?;
-    divide(shape.last().copied().unwrap_or(1), BLOCK)?;
-    call.expect_shape(0, &[call.fit(&shape, size_of::<f64>())? / BLOCK * bytes])?;
-    let element = |at| f64::from(decode(&x.bytes()[at / BLOCK * bytes..], at % BLOCK));
-    tensor(call.dtype("output_dtype", Some(DType::F32))?, &shape, &call.tabulate(&shape, element)?)
 }

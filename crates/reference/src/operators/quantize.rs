@@ -87,7 +87,7 @@ fn quantize_dynamically(call: &Call) -> Result<Vec<Tensor>> {
     let values = call.floats(x)?;
     let low = values.iter().copied().fold(0.0, f64::lesser) as f32;
     let high = values.iter().copied().fold(0.0, f64::greater) as f32;
-    let scale = if high == low { 1.0 } else { high - low } / 255.0;
+    let scale = if high == low { 1.0 } else { (high - low) / 255.0 };
     let zero = (-low / scale).round_ties_even() as u8;
     let steps = values.into_iter().map(|value| f64::from(value as f32 / scale)).collect();
     let y = quantized(DType::U8, x.shape(), steps, &call.filled(x.shape(), zero.into())?)?;

@@ -23,6 +23,9 @@ const TRANSFORMS: &[&str] = &[
     "tf_crop_and_resize",
 ];
 
+/// Below this, an `f32` still tells the quarters of a pixel apart.
+const EXACT_IN_F32: f64 = (1 << 22) as f64;
+
 pub const OPERATORS: &[Operator] =
     &[one("Resize", 4, RESIZE, resize), one("Upsample", 2, "mode scales", resize)];
 
@@ -42,9 +45,13 @@ impl Stretch {
     }
 
     /// Where an output lies in the input, unless that is outside the cropped region.
-    fn source(&self, transform: &str, index: usize) -> Option<f64> {
+    fn source(&self, transform: &str, index: usize, nearest: bool) -> Option<f64> {
         let (x, old, new) = (index as f64, self.old as f64, self.new as f64);
-        let unscaled = |x: f64| x * self.scale.1 / self.scale.0;
+        // A scale such as 0.6 is inexact, which must not carry a coordinate across a pixel's edge.
+        let unscaled = |x: f64| match x * self.scale.1 / self.scale.0 {
+            at if nearest && at < EXACT_IN_F32 => f64::from(at as f32),
+            at => at,
+        };
         let (start, end) = self.region;
         Some(match transform {
             "align_corners" | "pytorch_half_pixel" if self.new == 1 => 0.0,
@@ -148,7 +155,9 @@ fn resize(call: &Call) -> Result<Tensor> {
             .iter()
             .find(|stretch| stretch.axis == axis)
         {
-            Some(stretch) => nearest(call, stretch, rounding, stretch.source(transform, index)?),
+            Some(stretch) => {
+                Some(nearest(call, stretch, rounding, stretch.source(transform, index, true)?))
+            }
             None => Some(index),
         });
     }
@@ -156,7 +165,7 @@ fn resize(call: &Call) -> Result<Tensor> {
     let mut values = call.floats(x)?;
     for stretch in &stretches {
         let &Stretch { axis, old, new, .. } = stretch;
-        let sources = call.tabulate(&[new], |index| stretch.source(transform, index))?;
+        let sources = call.tabulate(&[new], |index| stretch.source(transform, index, false))?;
         if old == new && sources.iter().zip(0..).all(|(at, i)| *at == Some(f64::from(i))) {
             continue;
         }
@@ -175,9 +184,7 @@ fn resize(call: &Call) -> Result<Tensor> {
     tensor(x.dtype(), &shape, &values)
 }
 
-fn nearest(call: &Call, stretch: &Stretch, rounding: &str, at: f64) -> Option<usize> {
-    // A scale such as 0.6 is inexact, which must not carry a whole coordinate across an edge.
-    let at = if stretch.scale.1 == 1.0 && at.abs() < 1e6 { at as f32 as f64 } else { at };
+fn nearest(call: &Call, stretch: &Stretch, rounding: &str, at: f64) -> usize {
     let index = match rounding {
         _ if is_old(call) && stretch.scale() < 1.0 => at.ceil(),
         _ if is_old(call) => at.floor(),
@@ -186,7 +193,7 @@ fn nearest(call: &Call, stretch: &Stretch, rounding: &str, at: f64) -> Option<us
         "round_prefer_ceil" => (at + 0.5).floor(),
         _ => (at - 0.5).ceil(),
     };
-    Some((index as usize).min(stretch.old - 1))
+    (index as usize).min(stretch.old - 1)
 }
 
 struct Filter {

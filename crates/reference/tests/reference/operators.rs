@@ -3,10 +3,10 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use pellucid_reference::{eval_operator, operators, supports};
-use pellucid_source::{Attribute, Limits};
+use pellucid_source::{Attribute, Limits, ValueId};
 use pellucid_tensor::{DType, Tensor};
 
-use crate::notation::{Case, cases};
+use crate::notation::{Case, cases, node};
 
 /// Floats may differ in the seventh digit, as the cases give no more. Zeros keep their sign.
 fn agrees(found: &Tensor, expected: &Tensor) -> bool {
@@ -51,12 +51,34 @@ fn random_numbers_have_their_distribution() {
         ("RandomUniform shape=[20000] low=1.0 high=4.0", 2.5, 0.75),
         ("RandomNormal shape=[20000] mean=1.0 scale=2.0", 1.0, 4.0),
     ] {
-        let node = crate::notation::node(text, &[], &[pellucid_source::ValueId(0)]);
+        let node = node(text, &[], &[ValueId(0)]);
         let draw = || eval_operator(&node, &[], &Limits::default()).unwrap();
         assert_eq!(draw(), draw());
         let values = draw()[0].to_f64();
         let moment = |power| values.iter().map(|x| (x - mean).powi(power)).sum::<f64>() / 20000.0;
         assert!(moment(1).abs() < 0.05 && (moment(2) / variance - 1.0).abs() < 0.05, "{text}");
+    }
+}
+
+#[test]
+fn gguf_blocks_decode() {
+    // Every byte is 0b0011_1100, so every f16 is 1.05859375. These are multiples of it.
+    for (format, len, bytes, first, at_64) in [
+        ("q4_1", 32, 20, 13.0, 13.0),
+        ("q5_0", 32, 22, -4.0, -4.0),
+        ("q8_0", 32, 34, 60.0, 60.0),
+        ("iq4_nl", 32, 18, 53.0, 53.0),
+        ("q2_k", 256, 84, -3.0, 33.0),
+        ("q3_k", 256, 110, 80.0, 84.0),
+        ("q4_k", 256, 144, 660.0, 660.0),
+        ("q5_k", 256, 176, 660.0, 1620.0),
+        ("q6_k", 256, 210, -1200.0, 1140.0),
+    ] {
+        let text = format!("DequantizePacked format=gguf:{format} shape=[256]");
+        let blocks = Tensor::vector(vec![0b0011_1100u8; 256 / len * bytes]);
+        let node = node(&text, &[], &[ValueId(0)]);
+        let values = eval_operator(&node, &[Some(blocks)], &Limits::default()).unwrap()[0].to_f64();
+        assert_eq!([values[0], values[64]], [first, at_64].map(|n| n * 1.05859375), "{format}");
     }
 }
 
