@@ -1,1 +1,41 @@
 //! Reads torch.export archives into pellucid's source graph.
+//!
+//! Each exported node becomes one source node, whose expansion spells it out in ONNX operators.
+
+#![forbid(unsafe_code)]
+
+mod alias;
+mod archive;
+mod aten;
+mod call;
+mod emit;
+mod error;
+mod import;
+mod schema;
+mod sympy;
+
+use std::path::Path;
+
+use pellucid_source::{Limits, Model};
+use pellucid_tensor::SharedBytes;
+use pellucid_tensor::files::FileKind;
+
+pub use aten::operators;
+pub use error::{Error, ErrorKind};
+
+/// Whether these are the contents of a `.pt2` file.
+pub fn is_archive(bytes: &[u8]) -> bool {
+    FileKind::of(bytes) == FileKind::TorchExport
+}
+
+/// Loads the program that `torch.export.save` wrote.
+pub fn load(path: &Path, limits: &Limits) -> Result<Model, Error> {
+    let load = || load_bytes(SharedBytes::open(path)?, limits);
+    load().map_err(|error| Error { path: Some(path.to_owned()), ..error })
+}
+
+/// Like [`load`]. Row-major weights that are stored uncompressed stay slices of `bytes`.
+pub fn load_bytes(bytes: SharedBytes, limits: &Limits) -> Result<Model, Error> {
+    let (program, weights) = archive::open(bytes, limits)?;
+    import::model(&program.graph_module, weights, limits)
+}
