@@ -4,7 +4,7 @@
 //! the rows, the columns or the depth are cut.
 
 use crate::Matrix;
-use crate::matrix::step;
+
 use crate::pack::Panels;
 use crate::vector::{Vector, kernel, opaque, prefetch};
 use crate::width::Stored;
@@ -13,6 +13,7 @@ use crate::width::Stored;
 pub(crate) const TILE_ROWS: usize = 6;
 
 /// `c = start + a * b`, for a stack of register tiles.
+#[derive(Clone, Copy)]
 pub(crate) struct Stack {
     pub a: Matrix,
     pub b: Panels,
@@ -65,66 +66,119 @@ impl Stack {
         &mut self,
         count: usize,
     ) {
+        let dense = self.b.row_stride == dense_row::<V, W>();
         // SAFETY: the caller vouches for these rows.
         unsafe {
-            kernel!(
-                V,
-                for _ in 0..count {
-                    self.tile::<V, W, ROWS, VECTORS>();
-                    self.a = self.a.from(ROWS, 0);
-                    self.c = step(self.c, ROWS, self.c_stride).cast_mut();
-                    self.start = step(self.start, ROWS, self.start_stride);
+            // Strides that are constants save a tenth of the instructions in the tiles that matter.
+            if const { (ROWS >= 4 && VECTORS == 2) || VECTORS == 8 }
+                && dense
+                && self.a.col_stride == 1
+            {
+                kernel!(
+                    V,
+                    self.descend::<V, W, ROWS, VECTORS>(
+                        count,
+                        Some([self.a.row_stride, 1, dense_row::<V, W>()])
+                    )
+                )
+            } else if const { ROWS >= 4 && VECTORS == 2 && W::BYTES == 4 }
+                && dense
+                && [self.a.row_stride, self.a.col_stride] == [1, 2 * V::LANES as isize]
+            {
+                kernel!(
+                    V,
+                    self.descend::<V, W, ROWS, VECTORS>(
+                        count,
+                        Some([1, 2 * V::LANES as isize, dense_row::<V, W>()])
+                    )
+                )
+            } else {
+                kernel!(V, self.descend::<V, W, ROWS, VECTORS>(count, None))
+            }
+        }
+    }
+
+    /// [`Stack::tiles`]. `fixed` has the two strides of `a` and the row stride of `b`, of which
+    /// the last two are constants.
+    #[inline(always)]
+    unsafe fn descend<V: Vector, W: Stored, const ROWS: usize, const VECTORS: usize>(
+        &mut self,
+        count: usize,
+        fixed: Option<[isize; 3]>,
+    ) {
+        let mut stack = *self;
+        for _ in 0..count {
+            // SAFETY: the caller vouches for these rows.
+            unsafe { stack.tile::<V, W, ROWS, VECTORS>(fixed) };
+        }
+        (self.a.ptr, self.c, self.start, self.ahead) =
+            (stack.a.ptr, stack.c, stack.start, stack.ahead);
+    }
+
+    #[inline(always)]
+    unsafe fn tile<V: Vector, W: Stored, const ROWS: usize, const VECTORS: usize>(
+        &mut self,
+        fixed: Option<[isize; 3]>,
+    ) {
+        let [row_stride, col_stride, b_stride] =
+            fixed.unwrap_or([self.a.row_stride, self.a.col_stride, self.b.row_stride]);
+        // SAFETY: every access is to the tile's rows, its columns and `depth`.
+        unsafe {
+            let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
+            if !self.start.is_null() {
+                for row in &mut sums {
+                    for v in 0..VECTORS {
+                        row[v] = V::load_up_to(
+                            self.start.add(v * V::LANES),
+                            self.lanes::<V>(v, VECTORS),
+                        );
+                    }
+                    self.start = self.start.wrapping_offset(self.start_stride);
                 }
-            )
+            }
+            let mut rows = [self.a.ptr; ROWS];
+            for row in &mut rows {
+                (*row, self.a.ptr) = (self.a.ptr, self.a.ptr.wrapping_offset(row_stride));
+            }
+            let (mut at, mut b) = (0, Panels { row_stride: b_stride, ..self.b });
+            let (mut ahead, ahead_step) = (self.ahead, self.ahead_step);
+            for _ in 0..self.depth / 4 {
+                if VECTORS <= 3 {
+                    prefetch(ahead);
+                    prefetch(ahead.wrapping_add(ahead_step));
+                    ahead = ahead.wrapping_add(ahead_step.wrapping_mul(2));
+                }
+                for step in 0..4 {
+                    accumulate::<V, W, ROWS, VECTORS>(&mut sums, &rows, at, b);
+                    (at, b) = (at.wrapping_add(col_stride), b.from(1, 0));
+                    if step == 3 || fixed.is_none() {
+                        at = opaque(at as usize) as isize;
+                    }
+                }
+            }
+            for _ in 0..self.depth % 4 {
+                accumulate::<V, W, ROWS, VECTORS>(&mut sums, &rows, at, b);
+                (at, b) = (at.wrapping_add(col_stride), b.from(1, 0));
+            }
+            self.ahead = ahead;
+            for row in sums {
+                for v in 0..VECTORS {
+                    row[v].store_up_to(self.c.add(v * V::LANES), self.lanes::<V>(v, VECTORS));
+                }
+                self.c = self.c.wrapping_offset(self.c_stride);
+            }
         }
     }
 
     #[inline(always)]
-    unsafe fn tile<V: Vector, W: Stored, const ROWS: usize, const VECTORS: usize>(&mut self) {
-        let Stack { a, b, c, c_stride, start, start_stride, depth, last_lanes, .. } = *self;
-        let lanes = |v: usize| if v + 1 == VECTORS { last_lanes } else { V::LANES };
-        // SAFETY: every access is to the tile's rows, its columns and `depth`.
-        unsafe {
-            let mut sums = [[V::splat(0.0); VECTORS]; ROWS];
-            if !start.is_null() {
-                for row in 0..ROWS {
-                    for v in 0..VECTORS {
-                        let src = step(start, row, start_stride).add(v * V::LANES);
-                        sums[row][v] = V::load_up_to(src, lanes(v));
-                    }
-                }
-            }
-            let mut rows = [a.ptr; ROWS];
-            for row in 0..ROWS {
-                rows[row] = a.at(row, 0);
-            }
-            let (mut at, mut b, mut ahead) = (0, b, self.ahead);
-            for _ in 0..depth / 4 {
-                for _ in 0..2 {
-                    if VECTORS <= 3 {
-                        prefetch(ahead);
-                        ahead = ahead.wrapping_add(self.ahead_step);
-                    }
-                    for _ in 0..2 {
-                        accumulate::<V, W, ROWS, VECTORS>(&mut sums, &rows, at, b);
-                        (at, b) =
-                            (opaque(at.wrapping_add(a.col_stride) as usize) as isize, b.from(1, 0));
-                    }
-                }
-            }
-            for _ in 0..depth % 4 {
-                accumulate::<V, W, ROWS, VECTORS>(&mut sums, &rows, at, b);
-                (at, b) = (at.wrapping_add(a.col_stride), b.from(1, 0));
-            }
-            self.ahead = ahead;
-            for row in 0..ROWS {
-                for v in 0..VECTORS {
-                    let dst = step(c, row, c_stride).add(v * V::LANES).cast_mut();
-                    sums[row][v].store_up_to(dst, lanes(v));
-                }
-            }
-        }
+    fn lanes<V: Vector>(&self, vector: usize, vectors: usize) -> usize {
+        if vector + 1 == vectors { self.last_lanes } else { V::LANES }
     }
+}
+
+/// The bytes in a row of a dense panel.
+const fn dense_row<V: Vector, W: Stored>() -> isize {
+    (2 * V::LANES * W::BYTES) as isize
 }
 
 /// Adds element `at` of each of `rows` times the first row of `b`.

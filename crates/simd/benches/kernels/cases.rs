@@ -158,9 +158,9 @@ fn attention(isa: Isa, [heads, group, s, t, d]: [usize; 5], masked: bool) -> Run
 
 fn packing(isa: Isa, transposed: bool, width: Width) -> Runner {
     let (k, n) = (1536, 1536);
-    let mut weights = Data::new(k * n);
+    let mut weights = cold(4 * k * n, &|| Data::new(k * n));
     Box::new(move || {
-        let b = Matrix::dense(weights.ptr(), n);
+        let b = Matrix::dense(weights().0.as_ptr().cast(), n);
         // SAFETY: `b` is live.
         unsafe { PackedMatrix::new(isa, if transposed { b.transposed() } else { b }, k, n, width) }
             .unwrap();

@@ -1,5 +1,8 @@
 //! Convolution with a group for each channel, and so a channel in each lane.
 //!
+//! Groups of a few channels take a turn for each: the inputs stay in their lanes, and after every
+//! turn the sums rotate by one lane within the group.
+//!
 //! A run of output pixels reads its input through a table of pointers, in which padding points to
 //! zeros. So borders need no code of their own.
 
@@ -7,27 +10,43 @@ use super::{Conv, ConvOperands, ConvShape, Weights};
 use crate::buffer::{AllocError, Buffer};
 use crate::isa::dispatch;
 use crate::job::{Grid, Split, product};
-use crate::vector::{Vector, kernel};
+use crate::vector::{MAX_LANES, Vector, kernel};
 use crate::{Isa, Tile};
 
 /// The output pixels in a run. The widths of most networks' images are multiples of it.
 const RUN: usize = 7;
 
-/// Lays out a zero for each channel, and then for each vector of channels a vector for each tap.
+/// Whether groups have as many inputs as outputs, and vectors hold whole groups.
+pub(super) fn suits(isa: Isa, shape: &ConvShape) -> bool {
+    shape.in_channels == shape.out_channels
+        && isa.lanes().is_multiple_of(shape.group_inputs())
+        && (shape.groups > 1 || shape.in_channels == 1)
+}
+
+/// The channel `by` after `channel`, going round its group of `size`, a power of two.
+fn rotated(channel: usize, by: usize, size: usize) -> usize {
+    channel & !(size - 1) | (channel + by) & (size - 1)
+}
+
+/// Lays out a zero for each channel; then, for each vector of channels, one for each turn and tap.
 pub(super) unsafe fn pack(
     isa: Isa,
     shape: &ConvShape,
     weights: Weights,
 ) -> Result<Buffer, AllocError> {
-    let (lanes, taps) = (isa.lanes(), shape.taps());
-    let vectors = shape.groups.div_ceil(lanes);
-    let packed = Buffer::zeroed(&[vectors, taps.saturating_add(1), lanes, 4])?;
-    for channel in 0..shape.groups {
-        for tap in 0..taps {
-            let src = weights.at([channel, 0, tap / shape.kernel[1], tap % shape.kernel[1]]);
-            let at = (vectors + channel / lanes * taps + tap) * lanes + channel % lanes;
-            // SAFETY: the caller vouches for the weight, and `at` is within the buffer.
-            unsafe { *packed.start::<f32>().add(at) = src.read_unaligned() };
+    let (lanes, taps, turns) = (isa.lanes(), shape.taps(), shape.group_inputs());
+    let vectors = shape.out_channels.div_ceil(lanes);
+    let packed = Buffer::zeroed(&[vectors, shape.depth().saturating_add(1), lanes, 4])?;
+    for channel in 0..shape.out_channels {
+        for turn in 0..turns {
+            let first =
+                (vectors + (channel / lanes * turns + turn) * taps) * lanes + channel % lanes;
+            for tap in 0..taps {
+                let [y, x] = [tap / shape.kernel[1], tap % shape.kernel[1]];
+                let src = weights.at([rotated(channel, turn, turns), channel % turns, y, x]);
+                // SAFETY: the caller vouches for the weight, and its place is within the buffer.
+                unsafe { *packed.start::<f32>().add(first + tap * lanes) = src.read_unaligned() };
+            }
         }
     }
     Ok(packed)
@@ -35,10 +54,10 @@ pub(super) unsafe fn pack(
 
 /// Rows are pixels: whole lines, unless lines are very long. The one column is all channels.
 pub(super) fn grid(shape: &ConvShape, operands: &ConvOperands, threads: usize) -> Grid {
-    let (most, width) = (8192 / shape.groups, operands.out_size[1].max(1));
+    let (most, width) = (8192 / shape.out_channels, operands.out_size[1].max(1));
     let unit = if width <= (4 * most).max(RUN) { width } else { RUN };
     let rows = Split::at_most(operands.pixels(), unit, most).shared(unit, 1, threads);
-    Grid { items: 1, rows, cols: Split::into_pieces(shape.groups, 1, 1) }
+    Grid { items: 1, rows, cols: Split::into_pieces(shape.out_channels, 1, 1) }
 }
 
 pub(super) fn scratch_bytes(conv: &Conv) -> usize {
@@ -91,24 +110,31 @@ struct Line<'a> {
 impl Line<'_> {
     /// A row of the table serves `TAPS` adjacent taps. With one, any kernel can be computed.
     unsafe fn run<V: Vector, const TAPS: usize, const STRIDE: usize>(&self) {
-        let (conv, channels) = (self.conv, self.conv.shape.groups);
+        let (conv, channels) = (self.conv, self.conv.shape.out_channels);
         let ([height, width], [kernel_height, kernel_width]) =
             (conv.operands.out_size, conv.shape.kernel);
         let zeros = self.weights.start::<f32>().cast_const();
-        let step = if TAPS == 1 { conv.shape.strides[1] } else { 1 };
+        let turns = conv.shape.group_inputs();
+        let rotation: [u32; MAX_LANES] = std::array::from_fn(|lane| rotated(lane, 1, turns) as u32);
+
         // SAFETY: the table points only to whole pixels or to zeros, and no access passes `channels`.
         unsafe {
             kernel!(
                 V,
                 for x in (self.start..self.end).step_by(RUN) {
-                    let mut entry = self.table;
+                    let (mut entry, step) =
+                        (self.table, if TAPS == 1 { conv.shape.strides[1] } else { 1 });
                     for tap_y in 0..kernel_height {
-                        let in_y = conv.source(0, self.y, tap_y);
+                        let line = conv.pixel(self.image, conv.source(0, self.y, tap_y), 0);
+                        let (line, len) =
+                            line.map_or((zeros, 0), |line| (line, conv.operands.in_size[1]));
                         for tap_x in (0..kernel_width).step_by(TAPS) {
                             let mut in_x = conv.source(1, x, tap_x);
+                            let mut pixel = line.wrapping_add(in_x.wrapping_mul(channels));
                             for _ in 0..(RUN - 1) * STRIDE + TAPS {
-                                *entry = conv.pixel(self.image, in_y, in_x).unwrap_or(zeros);
+                                *entry = if in_x < len { pixel } else { zeros };
                                 (entry, in_x) = (entry.add(1), in_x.wrapping_add(step));
+                                pixel = pixel.wrapping_add(step.wrapping_mul(channels));
                             }
                         }
                     }
@@ -123,6 +149,8 @@ impl Line<'_> {
                             .add(((self.image * height + self.y) * width + x) * channels),
                         channels,
                         pixels: self.end - x,
+                        turns,
+                        rotation: rotation.as_ptr().cast(),
                     };
                     let whole = channels - channels % V::LANES;
                     for channel in (0..whole).step_by(V::LANES) {
@@ -146,6 +174,9 @@ struct Run {
     channels: usize,
     /// How many to store, at most.
     pixels: usize,
+    turns: usize,
+    /// The permutation of the sums after a turn.
+    rotation: *const f32,
 }
 
 impl Run {
@@ -160,15 +191,24 @@ impl Run {
         // SAFETY: the caller vouches for these channels of all that the fields describe.
         unsafe {
             let mut sums = [V::load_up_to(self.bias.add(channel), lanes); RUN];
-            let weights = self.weights.add(channel * self.table_rows * TAPS);
-            for row in 0..self.table_rows {
-                for tap in 0..TAPS {
-                    let weight = V::load(weights.add((row * TAPS + tap) * V::LANES));
-                    for pixel in 0..RUN {
-                        let src = *self.table.add(row * span + pixel * STRIDE + tap);
-                        sums[pixel] =
-                            V::load_up_to(src.add(channel), lanes).mul_add(weight, sums[pixel]);
+            let mut weights = self.weights.add(channel * self.turns * self.table_rows * TAPS);
+            for _ in 0..self.turns {
+                for row in 0..self.table_rows {
+                    for tap in 0..TAPS {
+                        let weight = V::load(weights);
+                        weights = weights.add(V::LANES);
+                        for pixel in 0..RUN {
+                            let src = *self.table.add(row * span + pixel * STRIDE + tap);
+                            sums[pixel] =
+                                V::load_up_to(src.add(channel), lanes).mul_add(weight, sums[pixel]);
+                        }
                     }
+                }
+                if self.turns == 1 {
+                    break;
+                }
+                for sum in &mut sums {
+                    *sum = sum.permute(V::load(self.rotation));
                 }
             }
             for pixel in 0..RUN {

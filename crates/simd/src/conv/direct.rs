@@ -177,7 +177,7 @@ unsafe fn gather(
         // Patches that reach neither side's padding are copied together; the others one by one.
         let (left, right) = (conv.source(1, x, 0), conv.source(1, x, kernel_width - 1));
         let inner = if left <= right && right < in_width {
-            (in_width - right).div_ceil(shape.strides[1])
+            (in_width - right).div_ceil(shape.strides[1].max(1))
         } else {
             1
         };

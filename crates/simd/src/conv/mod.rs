@@ -115,7 +115,7 @@ impl PackedConv {
                 ConvAlgorithm::Winograd { tile } if shape.suits_winograd() => {
                     Packed::Winograd(winograd::pack(isa, &shape, weights, tile)?)
                 }
-                _ if in_channels == groups && out_channels == groups => {
+                _ if depthwise::suits(isa, &shape) => {
                     Packed::Depthwise(depthwise::pack(isa, &shape, weights)?)
                 }
                 _ => Packed::Direct(direct::pack(isa, &shape, weights, width)?),

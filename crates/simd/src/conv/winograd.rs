@@ -172,7 +172,9 @@ pub(super) fn grid(
     let lines = product(&[operands.batch, down, across.min(1)]);
     let mut rows = Split::at_most(lines, 1, TILES / across.max(1));
     // Sharing columns repeats the input's transform; sharing rows, the fetching of weights.
-    if lines.saturating_mul(across) / threads.max(1) >= 20 {
+    if shape.out_channels / threads.max(1) < CHANNELS
+        && lines.saturating_mul(across) / threads.max(1) >= 20
+    {
         rows = rows.shared(1, 1, threads);
     }
     let cols = Split::at_most(shape.out_channels, isa.panel(), 512);

@@ -91,6 +91,7 @@ impl Vector for Avx2 {
             _mm256_maskstore_ps(dst, Self::first(count), self.0)
         }
 
+        fn permute(self, from: Self) -> Self { Self(_mm256_permutevar8x32_ps(self.0, from.bits())) }
         fn mul_i32(self, other: Self) -> Self {
             Self::from_bits(_mm256_mullo_epi32(self.bits(), other.bits()))
         }

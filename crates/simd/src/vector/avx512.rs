@@ -90,6 +90,7 @@ impl Vector for Avx512 {
             _mm512_mask_storeu_ps(dst, ((1u32 << count) - 1) as u16, self.0)
         }
 
+        fn permute(self, from: Self) -> Self { Self(_mm512_permutexvar_ps(from.bits(), self.0)) }
         fn mul_i32(self, other: Self) -> Self {
             Self::from_bits(_mm512_mullo_epi32(self.bits(), other.bits()))
         }

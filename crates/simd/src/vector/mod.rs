@@ -5,6 +5,7 @@
 macro_rules! intrinsics {
     ($($(#[$unsafe:ident])? fn $name:ident $(<const $n:ident: usize>)? ($($args:tt)*) $(-> $ret:ty)? $body:block)*) => {$(
         #[inline(always)]
+        #[allow(unused_unsafe)]
         $($unsafe)? fn $name $(<const $n: usize>)? ($($args)*) $(-> $ret)? {
             // SAFETY: the CPU has the instruction set, since a vector of it exists or the caller
             // of an unsafe method says so. That caller also vouches for any pointer.
@@ -148,6 +149,17 @@ pub(crate) trait Vector: Lanes {
             self = self.dot_bytes(a[i], b[i]);
         }
         self
+    }
+
+    /// Lane `i` of the result is the lane that the integer in lane `i` of `from` names.
+    #[inline(always)]
+    fn permute(self, from: Self) -> Self {
+        let (old, mut new) = (self.lanes(), from.lanes());
+        for lane in &mut new[..Self::LANES] {
+            *lane = old[lane.to_bits() as usize % Self::LANES];
+        }
+        // SAFETY: `new` holds any vector, and `self` proves the instruction set.
+        unsafe { Self::load(new.as_ptr()) }
     }
 
     /// Loads `count <= LANES` lanes, and zeros the rest.
