@@ -1,7 +1,7 @@
 //! Finding the files that hold a model's external data, and no others.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
@@ -16,13 +16,15 @@ pub(crate) struct ExternalData {
     /// Where the model's file really is, if it is a symbolic link.
     real_folder: Option<PathBuf>,
     opened: HashMap<PathBuf, SharedBytes>,
+    /// The same files, under the names that the model uses.
+    pub named: BTreeMap<String, SharedBytes>,
 }
 
 impl ExternalData {
     pub fn new(folder: Option<&Path>) -> Self {
         // Joining makes the empty path, the parent of a bare file name, the working directory.
         let folder = folder.map(|folder| Path::new(".").join(folder));
-        Self { folder, real_folder: None, opened: HashMap::new() }
+        Self { folder, real_folder: None, opened: HashMap::new(), named: BTreeMap::new() }
     }
 
     pub fn beside(model: &Path) -> Self {
@@ -32,6 +34,12 @@ impl ExternalData {
 
     /// The contents of a file, which is opened only once.
     pub fn open(&mut self, location: &str) -> Result<SharedBytes, Error> {
+        let bytes = self.find(location)?;
+        self.named.insert(location.to_owned(), bytes.clone());
+        Ok(bytes)
+    }
+
+    fn find(&mut self, location: &str) -> Result<SharedBytes, Error> {
         let Some(folder) = &self.folder else {
             return Err(invalid!(
                 "data is in the file {location:?}, but no folder to find it in is known"

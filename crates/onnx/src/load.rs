@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use pellucid_source::{
-    Attribute, Declared, Graph, Handle, LimitError, Limits, Model, Node, Port, ValueId,
+    Attribute, Declared, Graph, Handle, LimitError, Limits, Metadata, Model, Node, Port, ValueId,
 };
 use pellucid_tensor::{Dim, Symbol, Tensor};
 use prost::Message;
@@ -102,7 +102,21 @@ pub(crate) fn model(
         weight: 0,
     };
     loader.model.graph = loader.graph(graph, &Scope::default(), 0)?;
-    Ok(loader.model)
+    let external_data = loader.tensors.external.named;
+    Ok(Model { metadata: metadata(model, graph), external_data, ..loader.model })
+}
+
+fn metadata(model: &proto::Model, graph: &proto::Graph) -> Metadata {
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    let mut metadata = Metadata::default();
+    metadata.producer = text(&model.producer_name);
+    metadata.domain = text(&model.domain);
+    metadata.version = model.model_version;
+    metadata.description = text(&model.doc_string);
+    metadata.graph_description = text(&graph.doc_string);
+    let properties = model.metadata_props.iter();
+    metadata.properties = properties.map(|entry| (entry.key.clone(), text(&entry.value))).collect();
+    metadata
 }
 
 struct Loader<'a> {

@@ -30,10 +30,18 @@ pub struct Model {
     pub ir_version: i64,
     #[prost(bytes = "bytes", tag = "2")]
     pub producer_name: Bytes,
+    #[prost(bytes = "bytes", tag = "4")]
+    pub domain: Bytes,
+    #[prost(int64, tag = "5")]
+    pub model_version: i64,
+    #[prost(bytes = "bytes", tag = "6")]
+    pub doc_string: Bytes,
     #[prost(message, optional, tag = "7")]
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
     pub opset_import: Vec<OperatorSet>,
+    #[prost(message, repeated, tag = "14")]
+    pub metadata_props: Vec<Entry>,
     #[prost(message, repeated, tag = "25")]
     pub functions: Vec<Function>,
 }
@@ -74,6 +82,8 @@ pub struct Graph {
     pub name: String,
     #[prost(message, repeated, tag = "5")]
     pub initializer: Vec<Tensor>,
+    #[prost(bytes = "bytes", tag = "10")]
+    pub doc_string: Bytes,
     #[prost(message, repeated, tag = "11")]
     pub input: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]

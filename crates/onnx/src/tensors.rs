@@ -41,7 +41,7 @@ fn faulty(name: &str, fault: impl fmt::Display) -> Error {
 
 pub(crate) struct TensorReader {
     file: SharedBytes,
-    external: ExternalData,
+    pub external: ExternalData,
     limits: Limits,
     /// The bytes that sparse tensors have grown to.
     densified: usize,

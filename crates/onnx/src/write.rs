@@ -52,7 +52,7 @@ pub fn write_model(model: &Model) -> Vec<u8> {
         producer_name: "pellucid".into(),
         graph: Some(graph),
         opset_import: writer.opsets.into_iter().map(import).collect(),
-        functions: Vec::new(),
+        ..Default::default()
     };
     model.encode_to_vec()
 }

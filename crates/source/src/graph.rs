@@ -1,9 +1,10 @@
 //! Models, graphs, nodes and values.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Index;
 
-use pellucid_tensor::{DType, Dim, Tensor};
+use pellucid_tensor::{DType, Dim, SharedBytes, Tensor};
 use serde::{Deserialize, Serialize};
 
 use crate::{Attribute, Attributes};
@@ -176,12 +177,33 @@ impl fmt::Display for NodeRef {
     }
 }
 
+/// What an ONNX file says about itself. Whatever it does not say is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Metadata {
+    /// The program that wrote it.
+    pub producer: String,
+    /// The model's namespace.
+    pub domain: String,
+    /// The model's version.
+    pub version: i64,
+    /// The model's documentation.
+    pub description: String,
+    /// The main graph's documentation.
+    pub graph_description: String,
+    /// Its author's own entries, such as the names of classes.
+    pub properties: BTreeMap<String, String>,
+}
+
 /// A loaded model.
 #[derive(Clone, Debug, Default)]
 pub struct Model {
     pub name: String,
     pub values: Vec<Value>,
     pub graph: Graph,
+    pub metadata: Metadata,
+    /// The files that its tensors are slices of, besides its own, by their relative paths.
+    pub external_data: BTreeMap<String, SharedBytes>,
 }
 
 impl Model {

@@ -10,5 +10,5 @@ mod graph;
 mod limits;
 
 pub use attribute::{Attribute, AttributeError, Attributes};
-pub use graph::{Declared, Graph, Handle, Model, Node, NodeRef, Port, Value, ValueId};
+pub use graph::{Declared, Graph, Handle, Metadata, Model, Node, NodeRef, Port, Value, ValueId};
 pub use limits::{Interrupt, Interrupted, LimitError, Limits};

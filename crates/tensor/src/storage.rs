@@ -96,6 +96,12 @@ impl SharedBytes {
     }
 }
 
+impl std::fmt::Debug for SharedBytes {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} bytes", self.range.len())
+    }
+}
+
 impl Deref for SharedBytes {
     type Target = [u8];
 
