@@ -26,3 +26,4 @@ pub use op::{Conv, Host, If, Loop, Op, Reduction, Span, Window};
 pub use text::ParseError;
 pub use types::{Shape, Type, volume};
 pub use verify::{VerifyError, verify};
+pub mod eval;

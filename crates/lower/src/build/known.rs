@@ -1,0 +1,252 @@
+//! What is known of a value before the run, and how to learn the rest.
+
+use std::collections::{BTreeSet, HashSet};
+
+use pellucid_ir::eval::evaluate;
+use pellucid_tensor::Symbol;
+
+use super::{Builder, Place};
+use crate::prelude::*;
+use crate::{Cause, Error};
+
+/// Larger values are not computed while lowering, nor read as lists.
+const LARGEST_EVALUATED: usize = 1 << 16;
+
+impl Value<'_> {
+    /// The tensor, if it is a constant, or small and computed from constants.
+    pub fn known(self) -> Option<Tensor> {
+        self.builder.evaluate(self.place)
+    }
+
+    /// The tensor, for what cannot wait until the run, such as a list of axes. If it depends on
+    /// the model's inputs, the error asks for them.
+    pub fn fixed(self) -> Result<Tensor> {
+        self.known().ok_or_else(|| self.needs())
+    }
+
+    pub fn fixed_ints(self) -> Result<Vec<i64>> {
+        ensure(self.dtype().is_integer(), "integers", self)?;
+        Ok(self.fixed()?.cast(DType::I64).elements()?.into_owned())
+    }
+
+    /// The error that asks for the inputs on which it depends.
+    pub fn needs(self) -> Error {
+        self.builder.needs(vec![self.place], BTreeSet::new())
+    }
+
+    /// Its integer elements as expressions; `None` for those that only the run can tell.
+    pub fn partly(self) -> Result<Vec<Option<Dim>>> {
+        ensure(!self.dtype().is_float(), "integers", self)?;
+        let len = self.builder.fixed_size(&self.volume())?;
+        ensure(len <= LARGEST_EVALUATED, "a short list", self)?;
+        if let Some(tensor) = self.known() {
+            let tensor = tensor.cast(DType::I64);
+            return Ok(tensor.elements::<i64>()?.iter().map(|&x| Some(x.into())).collect());
+        }
+        let Place { depth, id } = self.place;
+        let contents = self.builder.scope(depth, |scope| scope.contents.partly(&scope.graph, id));
+        Ok(contents.unwrap_or_else(|| vec![None; len]))
+    }
+
+    /// Its integer elements as expressions, with a new symbol for each that is not known.
+    pub fn dims(self) -> Result<Vec<Dim>> {
+        self.measure(Symbol::signed)
+    }
+
+    /// As [`Self::dims`], for sizes: a negative one ends the run.
+    pub fn sizes(self) -> Result<Vec<Dim>> {
+        let sizes = self.measure(Symbol::size)?;
+        sizes.iter().try_for_each(|size| self.builder.check("a size", size, Relation::AtLeast, 0))?;
+        Ok(sizes)
+    }
+
+    /// Its one integer element, as by [`Self::dims`].
+    pub fn one_dim(self) -> Result<Dim> {
+        only(self.dims()?, self)
+    }
+
+    /// Its one integer element, as by [`Self::sizes`].
+    pub fn one_size(self) -> Result<Dim> {
+        only(self.sizes()?, self)
+    }
+
+    /// Whether it is a small integer tensor whose elements are certain not to be negative.
+    pub fn never_negative(self) -> bool {
+        self.followed().is_some_and(|dims| dims.iter().all(|dim| dim.bounds().0 >= 0))
+    }
+
+    /// Its one element, if that is a whole constant, or a known integer that was cast to a float.
+    pub fn whole(self) -> Option<Dim> {
+        if let Some(tensor) = self.known() {
+            let whole = tensor.cast(DType::I64);
+            let exact = tensor.len() == 1 && whole.to_f64() == tensor.to_f64();
+            return Some(whole.elements::<i64>().ok().filter(|_| exact)?[0].into());
+        }
+        let mut value = self;
+        while matches!(value.dtype(), DType::F32 | DType::F64) {
+            let Place { depth, id } = value.place;
+            value = self.builder.scope(depth, |scope| match scope.graph[id].op {
+                Op::Map(Func::Cast(_)) | Op::Reshape(_) => {
+                    Some(self.builder.value(depth, scope.graph[id].inputs[0]))
+                }
+                _ => None,
+            })?;
+        }
+        only(value.followed()?, self).ok()
+    }
+
+    fn followed(self) -> Option<Vec<Dim>> {
+        let Place { depth, id } = self.place;
+        self.builder.scope(depth, |scope| scope.contents.of(&scope.graph, id))
+    }
+
+    fn measure(self, kind: fn(&str) -> Symbol) -> Result<Vec<Dim>> {
+        let (builder, partly) = (self.builder, self.partly()?);
+        if let Some(dims) = partly.iter().cloned().collect() {
+            return Ok(dims);
+        }
+        let (depth, wide) = (builder.depth(), self.cast(DType::I64)?);
+        let list = if partly.len() == 1 { wide } else { wide.flatten()? };
+        let mut dims = Vec::new();
+        for (index, dim) in partly.iter().enumerate() {
+            dims.push(match dim {
+                Some(dim) => dim.clone(),
+                None => {
+                    let element = if partly.len() == 1 { list.item()? } else { list.at(0, index)? };
+                    let symbol = builder.fresh(kind);
+                    let binder = element.apply(Op::Measure(symbol.clone()))?.place.id;
+                    builder.scope(depth, |scope| scope.symbols.insert(symbol.clone(), Some(binder)));
+                    symbol.into()
+                }
+            });
+        }
+        // Whoever reads it next gets the same symbols, but only within the graph that binds them.
+        let id = builder.capture(self.place, depth)?;
+        let contents = dims.iter().cloned().map(Some).collect();
+        builder.scope(depth, |scope| scope.contents.assume(id, contents));
+        Ok(dims)
+    }
+}
+
+fn only(dims: Vec<Dim>, value: Value) -> Result<Dim> {
+    let [dim] = dims.try_into().map_err(|_| invalid("one element", value))?;
+    Ok(dim)
+}
+
+impl Builder {
+    /// A size that cannot wait until the run, such as that of a convolution's window. If it
+    /// depends on the model's inputs, the error asks for them.
+    pub fn fixed_size(&self, size: &Dim) -> Result<usize> {
+        match size {
+            Dim::Expr(_) => Err(self.needs(Vec::new(), size.symbols())),
+            _ => size.as_usize().ok_or_else(|| invalid("a size", size)),
+        }
+    }
+
+    /// Where the value at `place` comes from: the operands, or the enclosing graph's node.
+    fn sources(&self, Place { depth, id }: Place) -> Vec<Place> {
+        self.scope(depth, |scope| match scope.arguments.get(&id) {
+            Some(&outer) => vec![Place { depth: depth - 1, id: outer }],
+            None => scope.graph[id].inputs.iter().map(|&id| Place { depth, id }).collect(),
+        })
+    }
+
+    fn evaluate(&self, root: Place) -> Option<Tensor> {
+        let memo = |at: Place| self.scope(at.depth, |scope| scope.evaluated.get(&at.id).cloned());
+        let mut stack = vec![root];
+        while let Some(&place) = stack.last() {
+            let Place { depth, id } = place;
+            let result = match memo(place).or_else(|| self.evaluate_leaf(place)) {
+                Some(result) => result,
+                None => {
+                    let sources = self.sources(place);
+                    let operands: Vec<_> = sources.iter().map(|&source| memo(source)).collect();
+                    let hopeless = operands.iter().any(|operand| matches!(operand, Some(None)));
+                    if !hopeless && operands.iter().any(Option::is_none) {
+                        stack.extend(sources);
+                        continue;
+                    }
+                    let operands = operands.iter().map(|operand| operand.as_ref()?.as_ref());
+                    let operands: Option<Vec<_>> = operands.collect();
+                    // What fails here fails again in the run, if that gets so far.
+                    self.scope(depth, |scope| match (&scope.graph[id].op, &operands?[..]) {
+                        (Op::Input(_), &[outer]) => Some(outer.clone()),
+                        (op, operands) => evaluate(op, operands, &scope.graph[id].ty).ok()?,
+                    })
+                }
+            };
+            self.scope(depth, |scope| scope.evaluated.insert(id, result));
+            stack.pop();
+        }
+        memo(root).flatten()
+    }
+
+    /// The answer, where it does not take the operands' values.
+    fn evaluate_leaf(&self, Place { depth, id }: Place) -> Option<Option<Tensor>> {
+        self.scope(depth, |scope| {
+            let node = &scope.graph[id];
+            if let Op::Constant(tensor) = &node.op {
+                return Some(Some(tensor.clone()));
+            }
+            let small = volume(&node.ty.shape).as_usize().is_some_and(|n| n <= LARGEST_EVALUATED);
+            let Some(shape) = node.ty.fixed_shape().filter(|_| small) else { return Some(None) };
+            let dims = scope.contents.of(&scope.graph, id)?;
+            let elements = dims.iter().map(Dim::as_const).collect::<Option<Vec<_>>>();
+            Some(elements.and_then(|x| Some(Tensor::new(&shape, x).ok()?.cast(node.ty.dtype))))
+        })
+    }
+
+    /// Asks for the model's inputs on which these nodes and symbols depend.
+    fn needs(&self, mut stack: Vec<Place>, mut symbols: BTreeSet<Symbol>) -> Error {
+        let hopeless = || {
+            let found = format_args!("one that only the run can tell");
+            invalid("a value that follows from the model's inputs by plain operators", found)
+        };
+        let (mut seen, mut free) = (HashSet::new(), BTreeSet::new());
+        let mut values = BTreeSet::new();
+        loop {
+            for symbol in std::mem::take(&mut symbols) {
+                let binder = (0..=self.depth()).find_map(|depth| {
+                    let binder = self.scope(depth, |scope| scope.symbols.get(&symbol).copied())?;
+                    Some(binder.map(|id| Place { depth, id }))
+                });
+                match binder {
+                    Some(Some(place)) => stack.push(place),
+                    Some(None) => return hopeless(),
+                    None => drop(free.insert(symbol)),
+                }
+            }
+            let Some(place @ Place { depth, id }) = stack.pop() else { break };
+            if !seen.insert(place) {
+                continue;
+            }
+            let sources = self.sources(place);
+            let scopes = self.scopes.borrow();
+            let graph = &scopes[depth].graph;
+            let mut dims: Vec<&Dim> = graph[id].ty.shape.iter().collect();
+            match &graph[id].op {
+                Op::Input(_) if depth == 0 => {
+                    values.extend(graph.inputs.iter().position(|&i| i == id).map(|i| self.fed[i]));
+                    dims.clear();
+                }
+                Op::Input(_) if sources.is_empty() => return hopeless(),
+                Op::Host(_) | Op::Loop(_) | Op::Conv(_) | Op::Attention { .. } => return hopeless(),
+                Op::Dims(_, elements) => dims.extend(elements),
+                Op::Slice(spans) => dims.extend(spans.iter().flat_map(|s| [&s.start, &s.step])),
+                Op::Pad(pads) => dims.extend(pads.iter().map(|(before, _)| before)),
+                _ => {}
+            }
+            symbols.extend(dims.into_iter().flat_map(Dim::symbols));
+            stack.extend(sources);
+        }
+        let shapes: Vec<_> = self.scope(0, |scope| {
+            let mentions = |ty: &Type| ty.shape.iter().any(|dim| !dim.symbols().is_disjoint(&free));
+            let inputs = scope.graph.input_types().zip(&self.fed);
+            inputs.filter(|(ty, i)| mentions(ty) && !values.contains(i)).map(|(_, &i)| i).collect()
+        });
+        if values.is_empty() && shapes.is_empty() {
+            return hopeless();
+        }
+        Cause::Needs { values: values.into_iter().collect(), shapes }.into()
+    }
+}

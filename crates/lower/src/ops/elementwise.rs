@@ -1,0 +1,172 @@
+//! Arithmetic, comparisons, logic and casts.
+
+use super::as_real;
+use crate::prelude::*;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    one("Abs", 6, |cx| cx.input(0)?.abs()),
+    one("Acos", 7, |cx| math(cx, Math::Acos)),
+    one("Acosh", 9, |cx| math(cx, Math::Acosh)),
+    one("Add", 6, |cx| binary(cx, Func::Add)),
+    one("And", 1, |cx| binary(cx, Func::And)),
+    one("Asin", 7, |cx| math(cx, Math::Asin)),
+    one("Asinh", 9, |cx| math(cx, Math::Asinh)),
+    one("Atan", 7, |cx| math(cx, Math::Atan)),
+    one("Atanh", 9, |cx| math(cx, Math::Atanh)),
+    one("BitCast", 26, bit_cast),
+    one("BitShift", 11, bit_shift),
+    one("BitwiseAnd", 18, |cx| binary(cx, Func::And)),
+    one("BitwiseNot", 18, |cx| cx.input(0)?.not()),
+    one("BitwiseOr", 18, |cx| binary(cx, Func::Or)),
+    one("BitwiseXor", 18, |cx| binary(cx, Func::Xor)),
+    one("Cast", 6, |cx| cast(cx, cx.required("to")?)),
+    one("CastLike", 15, |cx| cast(cx, cx.input(1)?.dtype())),
+    one("Ceil", 6, |cx| cx.input(0)?.ceil()),
+    one("Clip", 6, clip),
+    one("Cos", 7, |cx| math(cx, Math::Cos)),
+    one("Cosh", 9, |cx| math(cx, Math::Cosh)),
+    one("Div", 6, |cx| binary(cx, Func::Div)),
+    many("Dropout", 7, dropout),
+    one("Equal", 1, |cx| binary(cx, Func::Equal)),
+    one("Erf", 9, |cx| math(cx, Math::Erf)),
+    one("Exp", 6, |cx| math(cx, Math::Exp)),
+    one("Expm1", 29, |cx| math(cx, Math::Expm1)),
+    one("Floor", 6, |cx| cx.input(0)?.floor()),
+    one("Greater", 1, |cx| cx.input(0)?.greater(cx.input(1)?)),
+    one("GreaterOrEqual", 12, |cx| cx.input(0)?.greater_equal(cx.input(1)?)),
+    one("Identity", 1, |cx| cx.input(0)),
+    one("IsInf", 10, is_inf),
+    one("IsNaN", 9, |cx| cx.input(0)?.nan()),
+    one("Less", 1, |cx| binary(cx, Func::Less)),
+    one("LessOrEqual", 12, |cx| binary(cx, Func::LessEqual)),
+    one("Log", 6, |cx| math(cx, Math::Log)),
+    one("Log1p", 29, |cx| math(cx, Math::Log1p)),
+    one("Max", 6, |cx| fold(cx, Func::Max)?.cast(cx.input(0)?.dtype())),
+    one("Mean", 6, |cx| fold(cx, Func::Add)?.div(cx.node.inputs.len())?.cast(cx.input(0)?.dtype())),
+    one("Min", 6, |cx| fold(cx, Func::Min)?.cast(cx.input(0)?.dtype())),
+    one("Mod", 10, modulo),
+    one("Mul", 6, |cx| binary(cx, Func::Mul)),
+    one("Neg", 6, |cx| cx.input(0)?.neg()),
+    one("Not", 1, |cx| cx.input(0)?.not()),
+    one("Or", 1, |cx| binary(cx, Func::Or)),
+    one("Pow", 1, power),
+    one("Reciprocal", 6, |cx| cx.input(0)?.rdiv(1)),
+    one("Round", 11, |cx| cx.input(0)?.round()),
+    one("Sign", 9, sign),
+    one("Sin", 7, |cx| math(cx, Math::Sin)),
+    one("Sinh", 9, |cx| math(cx, Math::Sinh)),
+    one("Sqrt", 6, |cx| cx.input(0)?.sqrt()),
+    one("Sub", 6, |cx| binary(cx, Func::Sub)),
+    one("Sum", 6, |cx| fold(cx, Func::Add)?.cast(cx.input(0)?.dtype())),
+    one("Tan", 7, |cx| math(cx, Math::Tan)),
+    one("Tanh", 6, |cx| math(cx, Math::Tanh)),
+    one("Where", 9, |cx| cx.input(0)?.select(cx.input(1)?, cx.input(2)?)),
+    one("Xor", 1, |cx| binary(cx, Func::Xor)),
+];
+
+fn math(cx: Cx, math: Math) -> Result<Value> {
+    as_real(cx.input(0)?, |x| x.math(math))
+}
+
+fn binary(cx: Cx, func: Func) -> Result<Value> {
+    cx.map(func, &cx.inputs::<2>()?)
+}
+
+/// Combines all the inputs, widened.
+fn fold(cx: Cx, func: Func) -> Result<Value> {
+    let first = cx.input(0)?;
+    cx.variadic(1)?.into_iter().try_fold(first.widen()?, |so_far, next| {
+        ensure(next.dtype() == first.dtype(), "inputs of one dtype", [first, next])?;
+        so_far.binary(func, next.widen()?)
+    })
+}
+
+fn cast(cx: Cx, dtype: DType) -> Result<Value> {
+    // These apply to 8-bit floats only.
+    cx.accept(&["saturate", "round_mode"]);
+    cx.input(0)?.cast(dtype)
+}
+
+fn bit_cast(cx: Cx) -> Result<Value> {
+    let (x, to): (_, DType) = (cx.input(0)?, cx.required("to")?);
+    ensure(x.dtype().size() == to.size(), &format!("elements as wide as {to}"), x)?;
+    match x.dtype() == to || x.dtype() == DType::Bool || to == DType::Bool {
+        true => x.cast(to),
+        false => x.unary(Func::Bitcast(to)),
+    }
+}
+
+fn bit_shift(cx: Cx) -> Result<Value> {
+    cx.required::<&str>("direction")?;
+    let left = cx.choice("direction", &["LEFT", "RIGHT"])? == "LEFT";
+    binary(cx, if left { Func::ShiftLeft } else { Func::ShiftRight })
+}
+
+fn clip(cx: Cx) -> Result<Value> {
+    let mut x = cx.input(0)?;
+    if cx.opset() < 11 {
+        return x.clamp(cx.float("min", f32::MIN)?, cx.float("max", f32::MAX)?);
+    }
+    for (index, func) in [(1, Func::Max), (2, Func::Min)] {
+        if let Some(bound) = cx.optional(index)? {
+            x = x.binary(func, bound.item()?)?;
+        }
+    }
+    Ok(x)
+}
+
+fn dropout(cx: Cx) -> Result<Vec<Value>> {
+    cx.accept(if cx.opset() < 12 { &["ratio"] } else { &["seed"] });
+    let (x, ratio) = (cx.input(0)?, cx.optional(1)?);
+    let is_zero = |value: Value| Result::Ok(value.fixed()?.to_f64() == [0.0]);
+    let training = !cx.optional(2)?.map_or(Ok(true), is_zero)?;
+    if training && !ratio.map_or(Ok(false), is_zero)? {
+        return Err(invalid("inference", format_args!("training mode, which drops at random")));
+    }
+    let dtype = if cx.opset() < 10 { x.dtype() } else { DType::Bool };
+    Ok(if cx.wants(1) { vec![x, cx.full(dtype, &x.shape(), 1)?] } else { vec![x] })
+}
+
+fn is_inf(cx: Cx) -> Result<Value> {
+    let x = cx.input(0)?;
+    match (cx.flag("detect_negative", true)?, cx.flag("detect_positive", true)?) {
+        (true, true) => x.abs()?.equal(f64::INFINITY),
+        (true, false) => x.equal(f64::NEG_INFINITY),
+        (false, true) => x.equal(f64::INFINITY),
+        (false, false) => cx.full(DType::Bool, &x.shape(), 0),
+    }
+}
+
+fn modulo(cx: Cx) -> Result<Value> {
+    let [a, b] = cx.inputs()?;
+    let signed = a.dtype().is_float() || a.dtype().is_signed_integer();
+    match cx.flag("fmod", false)? || !signed || (a.never_negative() && b.never_negative()) {
+        true => a.rem(b),
+        false => floored_remainder(a, b),
+    }
+}
+
+/// The remainder with the sign of the divisor.
+pub(super) fn floored_remainder<'a>(a: Value<'a>, b: Value<'a>) -> Result<Value<'a>> {
+    let (remainder, negative) = (a.rem(b)?, b.less(0)?);
+    let moved = remainder.less(0)?.xor(negative)?.select(remainder.add(b)?, remainder)?;
+    let zero = a.builder.scalar(a.dtype(), 0)?;
+    let zero = if a.dtype().is_float() { negative.select(-0.0, zero)? } else { zero };
+    remainder.equal(0)?.select(zero, moved)
+}
+
+fn power(cx: Cx) -> Result<Value> {
+    let [base, exponent] = cx.inputs()?;
+    let common = match (base.dtype(), exponent.dtype()) {
+        (a, b) if a == b => a,
+        (a, b) if a.is_integer() && b.is_integer() => DType::I64,
+        (DType::F16 | DType::BF16 | DType::F32, b) if b != DType::F64 => DType::F32,
+        _ => DType::F64,
+    };
+    base.cast(common)?.pow(exponent.cast(common)?)?.cast(base.dtype())
+}
+
+fn sign(cx: Cx) -> Result<Value> {
+    let x = cx.input(0)?;
+    x.greater(0)?.select(1, x.less(0)?.select(-1, x)?)
+}

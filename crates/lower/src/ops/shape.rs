@@ -1,0 +1,111 @@
+//! Reading a shape, and giving the same elements another.
+
+use super::axes_argument;
+use crate::prelude::*;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    one("Expand", 8, expand),
+    one("Flatten", 1, |cx| flatten(cx.input(0)?, cx.int("axis", 1)?)),
+    one("Reshape", 5, reshape),
+    one("Shape", 1, shape),
+    one("Size", 1, |cx| cx.emit(Op::Dims(Vec::new(), vec![cx.input(0)?.volume()]), &[])),
+    one("Squeeze", 1, squeeze),
+    one("Transpose", 1, transpose),
+    one("Unsqueeze", 1, unsqueeze),
+];
+
+fn expand(cx: Cx) -> Result<Value> {
+    let (x, sizes) = (cx.input(0)?, cx.input(1)?.sizes()?);
+    let shape = broadcast_shape([&x.shape()[..], &sizes]);
+    for (size, result) in sizes.iter().rev().zip(shape.iter().rev()) {
+        cx.check("a size to broadcast", size, Relation::OneOrEqual, result)?;
+    }
+    x.expand(&shape)
+}
+
+/// A matrix of the axes before `axis` by the rest.
+pub(super) fn flatten(x: Value, axis: i64) -> Result<Value> {
+    let shape = x.shape();
+    let axis = if axis == shape.len() as i64 { shape.len() } else { x.axis(axis)? };
+    x.reshape(&[volume(&shape[..axis]), volume(&shape[axis..])])
+}
+
+fn reshape(cx: Cx) -> Result<Value> {
+    let [x, target] = cx.inputs()?;
+    let (from, copies) = (x.shape(), !cx.flag("allowzero", false)?);
+    // An entry that is computed from sizes is meant as a size, whatever it turns out to be.
+    let readable = |entry: Option<Dim>| {
+        entry.filter(|dim| dim.bounds().0 >= 0 || dim.symbols().iter().all(|symbol| !symbol.signed))
+    };
+    let mut shape = Vec::new();
+    let (mut inferred, mut unread) = (None, Vec::new());
+    // Copied sizes cancel, so that -1 can be inferred beside a size of 0.
+    let (mut total, mut taken) = (from.clone(), Dim::ONE);
+    for (axis, entry) in target.partly()?.into_iter().map(readable).enumerate() {
+        shape.push(Dim::ONE);
+        match entry {
+            None => unread.push(axis),
+            Some(Dim::Const(0)) if copies => {
+                let size = total.get_mut(axis).ok_or_else(|| invalid("a size to copy", x))?;
+                std::mem::swap(size, &mut shape[axis]);
+            }
+            Some(Dim::Const(-1)) if inferred.is_none() => inferred = Some(axis),
+            Some(size) => (taken, shape[axis]) = (taken * &size, size),
+        }
+    }
+    if !unread.is_empty() {
+        let sizes = resolved_in_the_run(x, target, copies)?;
+        for axis in unread {
+            shape[axis] = sizes.at(0, axis)?.one_size()?;
+            taken = taken * &shape[axis];
+        }
+    }
+    if let Some(axis) = inferred {
+        shape[axis] = volume(&total).div_floor(&taken);
+    }
+    x.reshape(&shape)
+}
+
+/// The target of a Reshape with its 0 and -1 replaced by sizes.
+fn resolved_in_the_run<'a>(x: Value<'a>, target: Value<'a>, copies: bool) -> Result<Value<'a>> {
+    let mut sizes = target.indices()?.flatten()?;
+    if copies {
+        let mut from = x.shape();
+        from.resize(x.builder.fixed_size(&sizes.volume())?, Dim::ZERO);
+        sizes = sizes.equal(0)?.select(x.builder.vector(&from)?, sizes)?;
+    }
+    let inferred = sizes.equal(-1)?;
+    let taken = inferred.select(1, sizes)?.reduce(Reduction::Product, &[0])?;
+    inferred.select(taken.max(1)?.rdiv(x.volume())?, sizes)
+}
+
+fn shape(cx: Cx) -> Result<Value> {
+    let shape = cx.input(0)?.shape();
+    let rank = shape.len() as i64;
+    let bound = |axis: i64| (if axis < 0 { axis + rank } else { axis }).clamp(0, rank) as usize;
+    let range = bound(cx.int("start", 0)?)..bound(cx.int("end", rank)?);
+    cx.vector(shape.get(range).unwrap_or_default())
+}
+
+fn squeeze(cx: Cx) -> Result<Value> {
+    let x = cx.input(0)?;
+    if let Some(axes) = axes_argument(cx, 1, 13)? {
+        return x.squeeze(&axes);
+    }
+    let mut shape = x.shape();
+    let doubtful = shape.iter().filter(|size| size.as_const().is_none() && size.bounds().0 <= 1);
+    cx.fixed_size(&doubtful.sum())?;
+    shape.retain(|size| *size != Dim::ONE);
+    x.reshape(&shape)
+}
+
+fn transpose(cx: Cx) -> Result<Value> {
+    let x = cx.input(0)?;
+    let permutation: Option<Vec<usize>> = cx.attr("perm")?;
+    x.transpose(&permutation.unwrap_or_else(|| (0..x.rank()).rev().collect()))
+}
+
+fn unsqueeze(cx: Cx) -> Result<Value> {
+    let axes = axes_argument(cx, 1, 13)?.ok_or_else(|| invalid("axes", format_args!("none")))?;
+    cx.input(0)?.unsqueeze(&axes)
+}

@@ -1,0 +1,169 @@
+//! The walk over a model's nodes.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use pellucid_ir::{Graph, Host, Location, Program};
+use pellucid_source::{LimitError, Limits, Model, Node, NodeRef, ValueId};
+
+use crate::build::Builder;
+use crate::prelude::*;
+use crate::table::{self, Lowering};
+use crate::Cause;
+
+/// What is known of one of the model's inputs.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Binding {
+    /// It is fed on each run. Each size is a constant or a bare symbol.
+    Typed(Type),
+    /// It always has this value.
+    Value(Tensor),
+}
+
+/// Every node whose operator has no lowering, in order of handle.
+pub fn unsupported(model: &Model) -> Vec<NodeRef> {
+    let mut found = BTreeMap::new();
+    for node in &model.graph.nodes {
+        node.walk(&mut |node| {
+            if node.expansion.is_none() && table::find(node).is_none() {
+                found.entry(node.handle).or_insert_with(|| node.reference());
+            }
+        });
+    }
+    found.into_values().collect()
+}
+
+/// Lowers a model, given a binding for each input. The typed ones are the graph's inputs.
+pub fn lower(model: &Model, inputs: &[Binding], limits: &Limits) -> Result<Program> {
+    let ports = &model.graph.inputs;
+    ensure(inputs.len() == ports.len(), "a binding for each input", inputs.len())?;
+    let builder = Builder::new(inputs, *limits);
+    let walk = Walk { model, builder: &builder };
+    let inputs = inputs.iter().map(|binding| match binding {
+        Binding::Typed(ty) => builder.emit(Op::Input(ty.clone()), &[]),
+        Binding::Value(tensor) => builder.constant(tensor.clone()),
+    });
+    let outputs = walk.graph(&model.graph, &inputs.collect::<Result<Vec<_>>>()?)?;
+    let mut graph = builder.finish(&outputs)?;
+
+    let mut locations = BTreeMap::new();
+    locate(&mut graph, &mut locations);
+    let gone = Location::Gone { pass: "lower", reason: "it is in a branch that is never taken" };
+    for node in model.nodes() {
+        let inputs = node.subgraphs().flat_map(|graph| &graph.inputs).map(|port| &port.value);
+        for &id in node.outputs.iter().flatten().chain(inputs) {
+            if !model[id].name.is_empty() {
+                locations.entry(id).or_insert_with(|| gone.clone());
+            }
+        }
+    }
+    Ok(Program { graph, locations })
+}
+
+/// An initializer is a constant of each graph that reads it, and keeps one of those places.
+fn locate(graph: &mut Graph, locations: &mut BTreeMap<ValueId, Location>) {
+    let order = graph.order();
+    for &id in &order {
+        graph[id].values.retain(|&value| locations.insert(value, Location::Exact).is_none());
+    }
+    for &id in &order {
+        graph[id].op.subgraphs_mut().iter_mut().for_each(|inner| locate(inner, locations));
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Walk<'a> {
+    pub model: &'a Model,
+    pub builder: &'a Builder,
+}
+
+impl<'a> Walk<'a> {
+    /// Lowers a graph's nodes into the graph that is being built, and gives its outputs.
+    pub fn graph(
+        self,
+        graph: &pellucid_source::Graph,
+        inputs: &[Value<'a>],
+    ) -> Result<Vec<Value<'a>>> {
+        let expected = format!("a graph with {} inputs", inputs.len());
+        ensure(graph.inputs.len() == inputs.len(), &expected, graph.inputs.len())?;
+        for (port, &input) in graph.inputs.iter().zip(inputs) {
+            self.define(port.value, input)?;
+        }
+        graph.nodes.iter().try_for_each(|node| self.node(node))?;
+        graph.outputs.iter().map(|port| self.value(port.value)).collect()
+    }
+
+    pub fn value(self, id: ValueId) -> Result<Value<'a>> {
+        if let Some(value) = self.builder.lookup(id) {
+            return Ok(value);
+        }
+        let source = &self.model[id];
+        let tensor = source.constant.clone();
+        let tensor = tensor.ok_or_else(|| invalid("a value that is defined", &source.name))?;
+        let value = self.builder.on_behalf_of(None, || self.builder.constant(tensor))?;
+        self.define(id, value)?;
+        Ok(value)
+    }
+
+    fn define(self, id: ValueId, value: Value) -> Result<()> {
+        LimitError::check("rank", self.builder.limits.rank, value.rank())?;
+        self.builder.define(id, value, !self.model[id].name.is_empty())
+    }
+
+    fn node(self, node: &Node) -> Result<()> {
+        let lowered = self.builder.on_behalf_of(Some(node.handle), || match &node.expansion {
+            Some(nodes) => nodes.iter().try_for_each(|node| self.node(node)),
+            None => self.operator(node),
+        });
+        lowered.map_err(|mut error| {
+            // Nodes that spell out an operator share its handle, and are not in the user's file.
+            if error.node.as_ref().is_none_or(|inner| inner.handle == node.handle) {
+                error.node = Some(node.reference());
+            }
+            error
+        })
+    }
+
+    fn operator(self, node: &Node) -> Result<()> {
+        let (attributes_read, inputs_read) = (RefCell::default(), RefCell::default());
+        let cx = Cx { walk: self, node, attributes_read: &attributes_read, inputs_read: &inputs_read };
+        let outputs = match table::find(node).ok_or(Cause::Operator)?.lowering {
+            Lowering::One(lower) => vec![lower(cx)?],
+            Lowering::Many(lower) => lower(cx)?,
+            Lowering::Host(infer) => {
+                let mut results = infer(cx)?;
+                results.truncate(given(&node.outputs));
+                let inputs = (0..node.inputs.len()).filter_map(|i| cx.optional(i).transpose());
+                let inputs = inputs.collect::<Result<Vec<_>>>()?;
+                let host = Host { node: Arc::new(node.clone()), results };
+                cx.emit_many(Op::Host(Box::new(host)), &inputs)?
+            }
+        };
+        refuse_unread(node, &attributes_read.borrow(), &inputs_read.borrow())?;
+        for (index, id) in node.outputs.iter().enumerate() {
+            let Some(id) = *id else { continue };
+            let surplus = || invalid(format!("at most {} outputs", outputs.len()), index + 1);
+            self.define(id, *outputs.get(index).ok_or_else(surplus)?)?;
+        }
+        Ok(())
+    }
+}
+
+fn refuse_unread(
+    node: &Node,
+    attributes: &BTreeSet<String>,
+    inputs: &BTreeSet<usize>,
+) -> Result<()> {
+    if let Some(name) = node.attributes.0.keys().find(|name| !attributes.contains(*name)) {
+        return Err(Cause::UnknownAttribute(name.clone()).into());
+    }
+    let known = inputs.last().map_or(0, |last| last + 1);
+    let found = given(&node.inputs);
+    ensure(found <= known, &format!("at most {known} inputs"), found)
+}
+
+/// The number of inputs or outputs, without those left out at the end.
+fn given(values: &[Option<ValueId>]) -> usize {
+    values.iter().rposition(Option::is_some).map_or(0, |last| last + 1)
+}
