@@ -33,6 +33,10 @@ pub(crate) fn apply(graph: &mut Graph, id: NodeId, edit: Edit) -> Result<Applied
     match edit {
         Edit::Replace { with, new } => replace(graph, id, with, new, &mut applied)?,
         Edit::Remove => drop(remove_orphans(graph, vec![id], &mut applied)),
+        Edit::Layout(layout) => {
+            graph[id].layout = Some(layout);
+            applied.touch(&graph[id]);
+        }
         Edit::Fuse { nodes, kernel, edge } => {
             nodes.into_iter().for_each(|id| graph[id].kernel = Some(kernel));
             edge.into_iter().for_each(|id| applied.touch(&graph[id]));

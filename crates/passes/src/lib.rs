@@ -6,12 +6,15 @@
 #![forbid(unsafe_code)]
 
 mod apply;
+mod axes;
+mod constants;
 mod driver;
 mod liveness;
 pub mod log;
 mod pass;
 mod passes;
 mod patch;
+mod pattern;
 mod switches;
 
 pub use driver::{Error, Rewrite, optimize};

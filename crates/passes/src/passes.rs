@@ -1,20 +1,57 @@
 //! The passes, in the order in which they run.
 
+mod algebra;
+mod attention;
+mod casts;
+mod channels_last;
+mod common_subexpressions;
+mod constant_folding;
 mod dead_code;
 mod elementwise_fusion;
 mod epilogue_fusion;
+mod fold_padding;
+mod fold_scales;
+mod gelu;
+mod grouped_heads;
 mod kernels;
+mod layer_norm;
+mod narrow_weights;
 mod reduction_fusion;
+mod rms_norm;
+mod shape_arithmetic;
+mod silu;
+mod sink_views;
+mod views;
+mod winograd;
+mod write_transposed;
 
 use std::sync::LazyLock;
 
 use crate::Pass;
 
 /// These replace nodes with fewer or cheaper ones, and run repeatedly.
-pub(crate) const SIMPLIFY: &[Pass] = &[dead_code::PASS];
+pub(crate) const SIMPLIFY: &[Pass] = &[
+    dead_code::PASS,
+    shape_arithmetic::PASS,
+    common_subexpressions::PASS,
+    constant_folding::PASS,
+    views::PASS,
+    casts::PASS,
+    rms_norm::PASS,
+    layer_norm::PASS,
+    gelu::PASS,
+    silu::PASS,
+    attention::PASS,
+    grouped_heads::PASS,
+    algebra::PASS,
+    sink_views::PASS,
+    fold_scales::PASS,
+    fold_padding::PASS,
+];
 
 /// These choose algorithms and layouts for the nodes that are left.
-pub(crate) const CHOOSE: &[Pass] = &[];
+pub(crate) const CHOOSE: &[Pass] =
+    &[winograd::PASS, narrow_weights::PASS, channels_last::PASS, write_transposed::PASS];
 
 /// These group the nodes into kernels.
 pub(crate) const FUSE: &[Pass] =

@@ -1,7 +1,7 @@
 //! The changes that a rule may ask for.
 
 use pellucid_ir::{Graph, KernelId, NodeId, Op, Type};
-use pellucid_tensor::Tensor;
+use pellucid_tensor::{Dim, Tensor};
 
 use crate::{Declined, Outcome};
 
@@ -15,6 +15,8 @@ pub(crate) enum Edit {
     Replace { with: NodeId, new: NewNodes },
     /// Nothing reads it.
     Remove,
+    /// Its buffer gets this order of axes.
+    Layout(Vec<usize>),
     /// These nodes go into this kernel, which then holds both ends of `edge`.
     Fuse { nodes: Vec<NodeId>, kernel: KernelId, edge: [NodeId; 2] },
 }
@@ -66,6 +68,19 @@ impl<'a> Draft<'a> {
     pub fn constant(&mut self, tensor: Tensor) -> NodeId {
         let ty = Type::of(&tensor);
         self.push(Op::Constant(tensor), &[], ty)
+    }
+
+    /// This and the next two add no node where it would change nothing.
+    pub fn reshape(&mut self, x: NodeId, shape: &[Dim]) -> Outcome<NodeId> {
+        if self.ty(x).shape == shape { Ok(x) } else { self.add(Op::Reshape(shape.into()), &[x]) }
+    }
+
+    pub fn expand(&mut self, x: NodeId, shape: &[Dim]) -> Outcome<NodeId> {
+        if self.ty(x).shape == shape { Ok(x) } else { self.add(Op::Expand(shape.into()), &[x]) }
+    }
+
+    pub fn transpose(&mut self, x: NodeId, permutation: Vec<usize>) -> Outcome<NodeId> {
+        if permutation.is_sorted() { Ok(x) } else { self.add(Op::Transpose(permutation), &[x]) }
     }
 
     fn push(&mut self, op: Op, inputs: &[NodeId], ty: Type) -> NodeId {

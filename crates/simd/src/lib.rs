@@ -38,4 +38,4 @@ pub use matmul::{BatchAxis, MatMul, MatMulOperands, Rhs};
 pub use matrix::Matrix;
 pub use pack::PackedMatrix;
 pub use strip::{Function, Strip, strip};
-pub use width::{Width, narrowest};
+pub use width::{Width, narrowest, narrowest_of};

@@ -141,6 +141,12 @@ unsafe fn is_exact<V: Vector, W: Stored>(src: *const f32, len: usize) -> bool {
     }
 }
 
+/// The narrowest width that keeps every bit of the `f32` weights in these bytes.
+pub fn narrowest_of(bytes: &[u8]) -> Width {
+    // SAFETY: the bytes hold this many elements.
+    unsafe { narrowest(bytes.as_ptr().cast(), bytes.len() / size_of::<f32>()) }
+}
+
 /// The narrowest width that keeps every bit of `len` weights.
 ///
 /// # Safety

@@ -1,0 +1,60 @@
+//! Reading constants, also through views of them.
+
+use pellucid_ir::{Graph, NodeId, Op, evaluate};
+use pellucid_tensor::{Element, Tensor, with_element};
+
+use crate::Declined::NoMatch;
+use crate::Outcome;
+use crate::pass::only_if;
+
+/// No more views than this are looked through, so that a chain of them takes linear time.
+const MOST_VIEWS: usize = 8;
+
+/// The node, the view beneath it, and so on down to the first node that is no view.
+pub fn views(graph: &Graph, id: NodeId) -> impl Iterator<Item = NodeId> {
+    let beneath = |&id: &NodeId| graph[id].op.is_view().then(|| graph[id].inputs[0]);
+    std::iter::successors(Some(id), beneath).take(MOST_VIEWS)
+}
+
+/// The constant that a node is, or is a view of.
+pub fn stored(graph: &Graph, id: NodeId) -> Outcome<&Tensor> {
+    views(graph, id).find_map(|id| graph.constant(id)).ok_or(NoMatch)
+}
+
+/// The elements of a constant or of a view of one, unless the view spreads them out too far.
+pub fn materialize(graph: &Graph, id: NodeId, most_elements: usize) -> Outcome<Tensor> {
+    let mut tensor = stored(graph, id)?.clone();
+    let most_elements = most_elements.max(tensor.len());
+    for &view in views(graph, id).collect::<Vec<_>>().iter().rev().skip(1) {
+        only_if(element_count(graph, view)? <= most_elements)?;
+        let node = &graph[view];
+        tensor = evaluate(&node.op, &[&tensor], &node.ty).ok().flatten().ok_or(NoMatch)?;
+    }
+    Ok(tensor)
+}
+
+/// The number of a node's elements, if its sizes are constants.
+pub fn element_count(graph: &Graph, id: NodeId) -> Outcome<usize> {
+    let mut sizes = graph[id].ty.shape.iter();
+    sizes.try_fold(1usize, |count, size| count.checked_mul(size.as_usize()?)).ok_or(NoMatch)
+}
+
+/// The one number that all elements of a constant are.
+pub fn splat(graph: &Graph, id: NodeId) -> Outcome<f64> {
+    let tensor = stored(graph, id)?;
+    let (first, rest) = tensor.bytes().split_at_checked(tensor.dtype().size()).ok_or(NoMatch)?;
+    only_if(tensor.bytes().starts_with(rest))?;
+    Ok(with_element!(tensor.dtype(), T => T::read(first).to_f64()))
+}
+
+/// Whether an f32 tensor has neither NaN nor an infinity.
+pub fn is_finite(tensor: &Tensor) -> bool {
+    // With no early exit, the loop is vectorized.
+    let elements = tensor.bytes().as_chunks().0.iter();
+    elements.fold(true, |finite, &bytes| finite & f32::from_le_bytes(bytes).is_finite())
+}
+
+/// Whether it is a constant or an expression, which takes no kernel.
+pub fn is_literal(op: &Op) -> bool {
+    matches!(op, Op::Constant(_) | Op::Dims(..))
+}

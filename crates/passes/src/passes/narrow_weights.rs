@@ -1,0 +1,30 @@
+use pellucid_ir::{Conv, Graph, NodeId, Op};
+use pellucid_simd::{Width, narrowest_of};
+use pellucid_tensor::DType;
+
+use crate::constants::stored;
+use crate::pass::{only_if, require};
+use crate::{Declined, Draft, Outcome, Pass};
+
+pub const PASS: Pass =
+    Pass::new("narrow-weights", "keeps large weights in 16 bits where that loses no bit", rule);
+
+/// Weights with fewer bytes stay in the cache, where widening them only costs. Just this many are
+/// looked at here; all are when they are packed.
+const SMALLEST: usize = 256 << 10;
+
+fn rule(graph: &Graph, id: NodeId) -> Outcome {
+    let node = &graph[id];
+    let op = match &node.op {
+        Op::MatMul { narrow: false } => Op::MatMul { narrow: true },
+        Op::Conv(conv) if !conv.narrow && conv.winograd.is_none() => {
+            Op::Conv(Box::new(Conv { narrow: true, ..Conv::clone(conv) }))
+        }
+        _ => return Err(Declined::NoMatch),
+    };
+    let weights = stored(graph, node.inputs[1])?;
+    only_if(weights.dtype() == DType::F32)?;
+    let sample = weights.bytes().get(..SMALLEST).ok_or(Declined::NoMatch)?;
+    require(narrowest_of(sample) != Width::F32, "the weights need all their bits")?;
+    Draft::new(graph).finish_with(op, &node.inputs)
+}
