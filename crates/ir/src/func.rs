@@ -151,3 +151,13 @@ impl Func {
         })
     }
 }
+
+/// [`Func::Pow`] of two integers of up to 64 bits. The low 64 bits of the result count.
+pub fn integer_power(base: i128, exponent: i128) -> i128 {
+    if exponent < 0 && base.abs() != 1 {
+        return 0;
+    }
+    let (high, low) = ((exponent.abs() >> 32) as u32, exponent.unsigned_abs() as u32);
+    let big = base.wrapping_pow(high).wrapping_pow(1 << 16).wrapping_pow(1 << 16);
+    big.wrapping_mul(base.wrapping_pow(low))
+}

@@ -19,7 +19,7 @@ mod verify;
 pub use check::{Check, Relation};
 pub use domain::Domain;
 pub use dot::{dot, escape_dot};
-pub use func::{Func, Math};
+pub use func::{Func, Math, integer_power};
 pub use graph::{Graph, KernelId, Location, Node, NodeId, Program};
 pub use infer::TypeError;
 pub use op::{Conv, Host, If, Loop, Op, Reduction, Span, Window};

@@ -53,12 +53,12 @@ pub struct SharedBytes {
 impl SharedBytes {
     /// All the bytes of `storage`.
     pub fn new(storage: impl Storage) -> Self {
-        Self::from_arc(Arc::new(storage))
+        Self { range: 0..storage.bytes().len(), storage: Arc::new(storage) }
     }
 
-    /// All the bytes of a storage that others hold too.
-    pub fn from_arc(storage: Arc<dyn Storage>) -> Self {
-        Self { range: 0..storage.bytes().len(), storage }
+    /// The first `len` bytes of a storage that others hold too, if it has that many.
+    pub fn prefix(storage: Arc<dyn Storage>, len: usize) -> Option<Self> {
+        (len <= storage.bytes().len()).then_some(Self { range: 0..len, storage })
     }
 
     /// The contents of a file. A large one is mapped, and must not change while they are in use.

@@ -1,0 +1,291 @@
+//! A model with its options, and the plans that have been compiled for it.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use pellucid_codegen::Listing;
+use pellucid_lower::Cause;
+use pellucid_passes::{graph_debug, graph_dump};
+use pellucid_source::{Declared, Interrupt, Model};
+use pellucid_tensor::{Tensor, TensorView};
+use smallvec::SmallVec;
+
+use crate::execute::{Context, Pool, execute};
+use crate::inputs::{self, Argument, Arguments, Specialization};
+use crate::options::Settings;
+use crate::schedule::Compiler;
+use crate::state::Carried;
+use crate::taps::Watcher;
+use crate::{Error, Observer, Options, Plan, State, Tap, lock};
+
+/// Plans that are kept, where a model has to be specialized on its inputs.
+const MOST_PLANS: usize = 32;
+
+pub struct Engine {
+    model: Arc<Model>,
+    options: Options,
+    settings: Settings,
+    declared: Vec<Declared>,
+    /// The most recently used comes first.
+    plans: Mutex<Vec<Arc<Plan>>>,
+    /// Held while compiling, so that threads which need the same plan compile it once.
+    compiler: Mutex<Compiler>,
+    compilations: AtomicUsize,
+    pool: Arc<Pool>,
+}
+
+/// What a run does besides computing the outputs.
+#[derive(Default)]
+pub struct Run<'a> {
+    pub observer: Option<&'a mut dyn Observer>,
+    /// The values that the observer is shown: those that any of these selects.
+    pub taps: &'a [Tap],
+    pub interrupt: Option<&'a Interrupt>,
+    pub state: Option<&'a mut State>,
+}
+
+impl Engine {
+    /// Checks the options and the operators. It compiles nothing yet.
+    pub fn new(model: Arc<Model>, options: Options) -> Result<Self, Error> {
+        let settings = Settings::resolve(&options)?;
+        let nodes = pellucid_lower::unsupported(&model);
+        if !nodes.is_empty() {
+            return Err(Error::Unsupported { nodes });
+        }
+        Ok(Self {
+            declared: inputs::declared(&model, &options.dims)?,
+            plans: Mutex::default(),
+            compiler: Mutex::new(Compiler::new(settings.isa, settings.perf_map)?),
+            compilations: AtomicUsize::new(0),
+            pool: Pool::shared(settings.threads),
+            model,
+            options,
+            settings,
+        })
+    }
+
+    pub fn model(&self) -> &Arc<Model> {
+        &self.model
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// The type of each input, with the options' dimensions filled in.
+    pub fn declared(&self) -> &[Declared] {
+        &self.declared
+    }
+
+    /// How many plans have been compiled.
+    pub fn compilations(&self) -> usize {
+        self.compilations.load(Ordering::Relaxed)
+    }
+
+    pub fn check_inputs(&self, inputs: &[Option<TensorView<'_>>]) -> Result<(), Error> {
+        self.check(&self.arguments(inputs, &[]))
+    }
+
+    /// The plan for any inputs of the declared types; `None` if it depends on the inputs.
+    pub fn compile(&self) -> Result<Option<Arc<Plan>>, Error> {
+        let Some(general) = Specialization::general(&self.model, &self.declared, None) else {
+            return Ok(None);
+        };
+        let mut compiler = lock(&self.compiler);
+        match self.cached(|specialization| specialization.same_as(&general)) {
+            Some(plan) => Ok(Some(plan)),
+            None => self.build(&mut compiler, general, None),
+        }
+    }
+
+    /// The plan that a run on these inputs uses.
+    pub fn plan_for(&self, inputs: &[Option<TensorView<'_>>]) -> Result<Arc<Plan>, Error> {
+        let arguments = self.arguments(inputs, &[]);
+        self.check(&arguments)?;
+        self.plan(&arguments)
+    }
+
+    /// The generated code of a plan, under the name of each kernel that has any.
+    pub fn listings(&self, plan: &Plan) -> Result<Vec<(String, Listing)>, Error> {
+        let mut compiler = lock(&self.compiler);
+        let kernels = plan.plain.kernels.iter().enumerate();
+        let parts = kernels
+            .flat_map(|(index, kernel)| kernel.code.iter().map(move |code| (index, kernel, code)));
+        parts
+            .map(|(index, kernel, code)| {
+                Ok((format!("k{index} {}", kernel.name), compiler.listing(code)?))
+            })
+            .collect()
+    }
+
+    /// `inputs` go by position; one that is `None` or missing has its default or is carried.
+    pub fn run(
+        &self,
+        inputs: &[Option<TensorView<'_>>],
+        run: Run<'_>,
+    ) -> Result<Vec<Tensor>, Error> {
+        let Run { observer, taps, interrupt, state } = run;
+        let context = || Context {
+            model: &self.model,
+            limits: &self.options.limits,
+            isa: self.settings.isa,
+            pool: &self.pool,
+            interrupt,
+            watcher: None,
+            caches: Vec::new(),
+        };
+        // The schedule refuses bad inputs quickly; naming them is left until it has.
+        let explain =
+            |arguments: &Arguments<'_>, error| self.check(arguments).err().unwrap_or(error);
+        if observer.is_none() && state.is_none() {
+            let arguments = self.arguments(inputs, &[]);
+            let outputs = execute(&self.plan(&arguments)?.plain, &arguments, &mut context());
+            return outputs.map_err(|error| explain(&arguments, error));
+        }
+
+        let pairs = state.as_deref().map_or(&[][..], State::pairs);
+        let held = state
+            .as_deref()
+            .map(|state| state.held(&self.model, inputs))
+            .transpose()?
+            .unwrap_or_default();
+        let plan = self.plan(&self.arguments(inputs, &held))?;
+        let taps = if observer.is_some() { taps } else { &[] };
+        let (schedule, selection) = plan.variant(&self.compiler, taps, pairs)?;
+        let held = Carried::for_schedule(held, &schedule)?;
+        let arguments = self.arguments(inputs, &held);
+        let limits = self.options.limits;
+        let mut context = Context {
+            watcher: observer
+                .map(|observer| Watcher::begin(observer, &plan, &selection, limits))
+                .transpose()?,
+            caches: held.iter().map(|(_, carried)| carried.cache()).collect(),
+            ..context()
+        };
+        let mut outputs = execute(&schedule, &arguments, &mut context)
+            .map_err(|error| explain(&arguments, error))?;
+        if let Some(watcher) = context.watcher {
+            watcher.end(&outputs)?;
+        }
+        if let Some(state) = state {
+            state.advance(context.caches, &mut outputs);
+        }
+        Ok(outputs)
+    }
+
+    fn arguments<'a>(
+        &self,
+        inputs: &[Option<TensorView<'a>>],
+        held: &'a [(usize, Carried)],
+    ) -> SmallVec<[Option<Argument<'a>>; 4]> {
+        let fed = |index| inputs.get(index).copied().flatten().map(Argument::from);
+        let mut arguments: SmallVec<_> = (0..self.declared.len()).map(fed).collect();
+        for (input, carried) in held {
+            arguments[*input] = carried.argument().or(arguments[*input]);
+        }
+        arguments
+    }
+
+    fn check(&self, arguments: &Arguments<'_>) -> Result<(), Error> {
+        inputs::check(&self.model, &self.declared, arguments, &self.options.limits)?;
+        inputs::check_symbols(&self.model, &self.declared, arguments)
+    }
+
+    fn cached(&self, fits: impl Fn(&Specialization) -> bool) -> Option<Arc<Plan>> {
+        let (optimize, _) = self.settings.optimize();
+        let mut plans = lock(&self.plans);
+        let found = plans
+            .iter()
+            .position(|plan| plan.optimized == optimize && fits(&plan.specialization))?;
+        plans[..=found].rotate_right(1);
+        let plan = plans[0].clone();
+        drop(plans);
+        graph_debug!("executor", "plan cache hit: optimize={optimize}");
+        Some(plan)
+    }
+
+    fn plan(&self, arguments: &Arguments<'_>) -> Result<Arc<Plan>, Error> {
+        let cached = || self.cached(|specialization| specialization.admits(arguments));
+        if let Some(plan) = cached() {
+            return Ok(plan);
+        }
+        self.check(arguments)?;
+        let mut compiler = lock(&self.compiler);
+        let plan =
+            match (cached(), Specialization::general(&self.model, &self.declared, Some(arguments)))
+            {
+                (None, Some(general)) => self.build(&mut compiler, general, Some(arguments))?,
+                (plan, _) => plan,
+            };
+        plan.ok_or_else(|| Error::internal("no plan fits inputs that were checked"))
+    }
+
+    fn build(
+        &self,
+        compiler: &mut Compiler,
+        mut specialization: Specialization,
+        arguments: Option<&Arguments<'_>>,
+    ) -> Result<Option<Arc<Plan>>, Error> {
+        let _span =
+            tracing::debug_span!(target: "pellucid", "compile", model = %self.model.name).entered();
+        let ((optimize, origin), switches) = (self.settings.optimize(), &self.settings.switches);
+        graph_debug!("executor", "plan cache miss: optimize={optimize}");
+        let (passes, limit) = (switches.passes.to_string(), switches.limit.to_string());
+        graph_debug!(
+            "executor",
+            "compiling with optimize={optimize} (from {origin}), passes={passes:?}, limit={limit:?}"
+        );
+        let mut program = loop {
+            let error = match pellucid_lower::lower(
+                &self.model,
+                &specialization.bindings,
+                &self.options.limits,
+            ) {
+                Ok(program) => break program,
+                Err(error) => error,
+            };
+            let Cause::Needs { values, shapes } = &error.cause else { return Err(error.into()) };
+            let Some(arguments) = arguments else { return Ok(None) };
+            graph_debug!("executor", "specializing: {error}");
+            if !specialization.narrow(values, shapes, arguments) {
+                return Err(error.into());
+            }
+        };
+        graph_dump!("executor", "lowered graph:\n{program}");
+        let mut rewrites = Vec::new();
+        if optimize {
+            let optimized = pellucid_passes::optimize(
+                &mut program,
+                &self.model,
+                switches,
+                &self.options.extra_passes,
+            );
+            rewrites = optimized.map_err(Error::internal)?;
+            graph_dump!("executor", "optimized graph:\n{program}");
+        }
+        let options = [
+            ("optimize", optimize.to_string()),
+            ("passes", passes),
+            ("opt_limit", limit),
+            ("threads", self.settings.threads.to_string()),
+            ("isa", self.settings.isa.name().to_owned()),
+        ];
+        let plain =
+            Arc::new(compiler.schedule(&program, &specialization, &Default::default(), &[])?);
+        let options = options.map(|(name, value)| (name.to_owned(), value)).into();
+        let plan = Arc::new(Plan::new(
+            self.model.clone(),
+            specialization,
+            optimize,
+            program,
+            rewrites,
+            options,
+            plain,
+        ));
+        self.compilations.fetch_add(1, Ordering::Relaxed);
+        let mut plans = lock(&self.plans);
+        plans.insert(0, plan.clone());
+        plans.truncate(MOST_PLANS);
+        Ok(Some(plan))
+    }
+}

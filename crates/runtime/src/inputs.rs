@@ -1,0 +1,215 @@
+//! What a model's inputs must be, and how much of them a plan is specialized on.
+
+use itertools::Itertools;
+use pellucid_ir::Type;
+use pellucid_lower::Binding;
+use pellucid_source::{Declared, LimitError, Limits, Model, Port};
+use pellucid_tensor::{DType, Dim, Symbol, TensorView};
+
+use crate::Error;
+
+/// What is fed to one input.
+#[derive(Clone, Copy)]
+pub(crate) struct Argument<'a> {
+    pub dtype: DType,
+    pub shape: &'a [usize],
+    /// `None` for a cache that grows in place, whose elements are not dense.
+    pub view: Option<TensorView<'a>>,
+}
+
+impl<'a> From<TensorView<'a>> for Argument<'a> {
+    fn from(view: TensorView<'a>) -> Self {
+        Self { dtype: view.dtype(), shape: view.shape(), view: Some(view) }
+    }
+}
+
+/// By position among the model's inputs. `None` leaves an input its default.
+pub(crate) type Arguments<'a> = [Option<Argument<'a>>];
+
+/// The declared types of the inputs, with fixed dimensions filled in. Each size is a constant or
+/// a bare symbol.
+pub(crate) fn declared(model: &Model, dims: &[(String, usize)]) -> Result<Vec<Declared>, Error> {
+    let shapes = model.graph.inputs.iter().filter_map(|port| port.declared.shape.as_ref());
+    let names =
+        shapes.flatten().flat_map(Dim::symbols).map(|symbol| symbol.name).unique().collect_vec();
+    if let Some((name, _)) =
+        dims.iter().find(|(name, _)| !names.iter().any(|known| **known == **name))
+    {
+        let message = format!("expected one of the model's dimensions {names:?}, found {name:?}");
+        return Err(Error::setting("dim", message));
+    }
+    let fixed = |symbol: &Symbol| {
+        dims.iter().rfind(|(name, _)| **name == *symbol.name).map(|dim| dim.1.into())
+    };
+    let resolve = |dim: &Dim| match dim.substitute(&fixed) {
+        dim if dim.as_usize().is_some() || dim.as_symbol().is_some() => dim,
+        dim => Symbol::size(&dim.to_string()).into(),
+    };
+    let declare = |Port { declared, .. }: &Port| Declared {
+        dtype: declared.dtype,
+        shape: declared.shape.as_ref().map(|shape| shape.iter().map(resolve).collect()),
+    };
+    Ok(model.graph.inputs.iter().map(declare).collect())
+}
+
+/// Checks each input on its own. That inputs agree on their symbols is left to [`check_symbols`].
+pub(crate) fn check(
+    model: &Model,
+    declared: &[Declared],
+    arguments: &Arguments<'_>,
+    limits: &Limits,
+) -> Result<(), Error> {
+    for ((port, declared), argument) in model.graph.inputs.iter().zip(declared).zip(arguments) {
+        let Some(Argument { dtype, shape, .. }) = *argument else {
+            if port.default.is_none() {
+                return Err(mismatch(port, describe(declared), "nothing".into()));
+            }
+            continue;
+        };
+        LimitError::check("rank", limits.rank, shape.len())?;
+        let fits = |(dim, &len): (&Dim, &usize)| match dim.as_usize() {
+            Some(fixed) => fixed == len,
+            None => len <= Symbol::LARGEST_SIZE as usize,
+        };
+        let shaped =
+            |dims: &Vec<Dim>| dims.len() == shape.len() && dims.iter().zip(shape).all(fits);
+        if declared.dtype.is_some_and(|own| own != dtype)
+            || !declared.shape.as_ref().is_none_or(shaped)
+        {
+            return Err(mismatch(port, describe(declared), format!("{dtype}{shape:?}")));
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn check_symbols(
+    model: &Model,
+    declared: &[Declared],
+    arguments: &Arguments<'_>,
+) -> Result<(), Error> {
+    let mut seen = rustc_hash::FxHashMap::default();
+    for ((port, declared), argument) in model.graph.inputs.iter().zip(declared).zip(arguments) {
+        let (Some(dims), Some(Argument { dtype, shape, .. })) = (&declared.shape, argument) else {
+            continue;
+        };
+        for (dim, len) in dims.iter().zip(*shape).filter(|(dim, _)| dim.as_symbol().is_some()) {
+            let (first, name) = *seen.entry(dim).or_insert((len, &port.name));
+            if first != len {
+                let expected =
+                    format!("{} with {dim} = {first}, as in {name:?}", describe(declared));
+                return Err(mismatch(port, expected, format!("{dtype}{shape:?}")));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn describe(declared: &Declared) -> String {
+    let dtype = declared.dtype.map_or("a tensor", DType::name);
+    declared.shape.as_ref().map_or(dtype.into(), |shape| format!("{dtype}{shape:?}"))
+}
+
+fn mismatch(port: &Port, expected: String, found: String) -> Error {
+    Error::Input { name: port.name.clone(), expected, found }
+}
+
+/// How a plan takes each input.
+pub(crate) struct Specialization {
+    pub bindings: Vec<Binding>,
+    /// The inputs that were not fed, and so are constants.
+    defaults: Vec<bool>,
+}
+
+impl Specialization {
+    /// The most general one. Without `arguments`, there is none if a type is not declared in full.
+    pub fn general(
+        model: &Model,
+        declared: &[Declared],
+        arguments: Option<&Arguments<'_>>,
+    ) -> Option<Self> {
+        let mut this = Self { bindings: Vec::new(), defaults: Vec::new() };
+        for (index, (port, declared)) in model.graph.inputs.iter().zip(declared).enumerate() {
+            let argument = arguments.and_then(|arguments| arguments[index]);
+            let default = port.default.as_ref().filter(|_| argument.is_none());
+            let unnamed = |axis| Symbol::size(&format!("input {index} axis {axis}")).into();
+            this.defaults.push(default.is_some());
+            this.bindings.push(match default {
+                Some(default) => Binding::Value(default.clone()),
+                None => Binding::Typed(Type {
+                    dtype: declared.dtype.or(argument.map(|argument| argument.dtype))?,
+                    shape: declared
+                        .shape
+                        .clone()
+                        .or_else(|| Some((0..argument?.shape.len()).map(unnamed).collect()))?,
+                }),
+            });
+        }
+        Some(this)
+    }
+
+    /// Fixes the values of some inputs and the sizes of others. Returns whether that was news.
+    pub fn narrow(
+        &mut self,
+        values: &[usize],
+        shapes: &[usize],
+        arguments: &Arguments<'_>,
+    ) -> bool {
+        let (mut sizes, mut narrowed) = (rustc_hash::FxHashMap::default(), false);
+        for &index in values.iter().chain(shapes) {
+            let (Binding::Typed(ty), Some(argument)) = (&self.bindings[index], arguments[index])
+            else {
+                continue;
+            };
+            let symbols = ty.shape.iter().zip(argument.shape);
+            sizes.extend(
+                symbols.filter_map(|(dim, &len)| Some((dim.as_symbol()?.clone(), Dim::from(len)))),
+            );
+            if let Some(view) = argument.view.filter(|_| values.contains(&index)) {
+                self.bindings[index] = Binding::Value(view.to_tensor());
+                narrowed = true;
+            }
+        }
+        for binding in &mut self.bindings {
+            if let Binding::Typed(ty) = binding {
+                ty.shape
+                    .iter_mut()
+                    .for_each(|dim| *dim = dim.substitute(&|symbol| sizes.get(symbol).cloned()));
+            }
+        }
+        narrowed || !sizes.is_empty()
+    }
+
+    pub fn admits(&self, arguments: &Arguments<'_>) -> bool {
+        let mut inputs = self.bindings.iter().zip(&self.defaults).zip(arguments);
+        inputs.all(|((binding, &default), argument)| match (binding, argument) {
+            (_, None) => default,
+            (Binding::Value(value), Some(argument)) => {
+                !default && argument.view == Some(value.view())
+            }
+            (Binding::Typed(ty), Some(argument)) => {
+                let fits = |(dim, &len): (&Dim, _)| dim.as_usize().is_none_or(|fixed| fixed == len);
+                (ty.dtype, ty.rank()) == (argument.dtype, argument.shape.len())
+                    && ty.shape.iter().zip(argument.shape).all(fits)
+            }
+        })
+    }
+
+    /// Whether it is what [`general`](Self::general) gives without arguments.
+    pub fn same_as(&self, other: &Self) -> bool {
+        let same = |pair: (&Binding, &Binding)| match pair {
+            (Binding::Typed(a), Binding::Typed(b)) => a == b,
+            _ => true,
+        };
+        let fixed = |this: &Self| {
+            this.bindings.iter().map(|b| matches!(b, Binding::Value(_))).collect_vec()
+        };
+        self.defaults == other.defaults
+            && fixed(self) == fixed(other)
+            && self.bindings.iter().zip(&other.bindings).all(same)
+    }
+
+    /// The model's inputs that the core graph has, in order.
+    pub fn typed(&self) -> impl Iterator<Item = usize> {
+        self.bindings.iter().positions(|binding| matches!(binding, Binding::Typed(_)))
+    }
+}
