@@ -85,6 +85,11 @@ impl MemorySink {
     pub fn clear(&mut self) {
         self.0.clear();
     }
+
+    /// The debug buffer.
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.0
+    }
 }
 
 impl DataSink for MemorySink {

@@ -11,7 +11,7 @@ use pellucid_tensor::{DType, TensorView};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::staged::Staged;
-use crate::{DataSink, DumpError, Manifest, MemorySink, Overflow, SinkError, encode};
+use crate::{DataSink, Dump, DumpError, Manifest, MemorySink, Overflow, SinkError, encode};
 
 /// Records runs, and makes a dump of them on request, as often as asked.
 ///
@@ -75,6 +75,13 @@ impl Log {
 impl Default for Writer {
     fn default() -> Self {
         Self::new(MemorySink::default())
+    }
+}
+
+impl Writer {
+    /// Ends the writer, and reads what it recorded without going through a file.
+    pub fn into_dump(mut self) -> Result<Dump, DumpError> {
+        Ok(Dump::from_bytes(&self.to_bytes()?)?.with_buffer(self.sink.into_bytes()))
     }
 }
 

@@ -1,0 +1,124 @@
+//! Comparing two dumps, without the model.
+
+use std::collections::{HashMap, HashSet};
+
+use itertools::Itertools;
+use pellucid_etdump::{Manifest, Run};
+
+use super::{Comparison, DiffOptions, Row, nothing_in_common};
+use crate::inspector::describe;
+use crate::values::{Labelled, labelled};
+use crate::{Gap, InspectError, Inspector, merge_handles};
+
+/// Behind a quantizer that rounded the other way, values differ by about a step of it, so only a
+/// relative error above this is a finding.
+const QUANTIZATION_NOISE: f64 = 0.25;
+
+/// Compares the values that two dumps both hold, with `reference` as the one to be trusted. Of
+/// each dump, the last run that has tensors counts.
+pub fn diff_dumps(
+    reference: &Inspector,
+    actual: &Inspector,
+    options: &DiffOptions,
+) -> Result<Comparison, InspectError> {
+    let ((_, their_run), (number, run)) =
+        (reference.last_with_tensors()?, actual.last_with_tensors()?);
+    let manifest = run.manifest.clone().unwrap_or_default();
+    let [ours, theirs] = [run, their_run].map(|run| {
+        labelled(run).into_iter().filter(|found| !found.stored.is_left_out()).collect_vec()
+    });
+    let by_label: HashMap<_, _> = theirs.iter().map(|found| (&found.label, found.stored)).collect();
+    let shared = ours.iter().filter_map(|ours| Some((ours, *by_label.get(&ours.label)?)));
+    let maker = |found: &Labelled<'_>| manifest.value(found.stored.value?)?.handle;
+    let shared = in_model_order(shared.collect(), &manifest);
+    if shared.is_empty() {
+        let [ours, theirs] = [&ours, &theirs].map(|all| all.iter().map(|found| &found.label));
+        return Err(nothing_in_common(ours, theirs));
+    }
+
+    let compared: HashSet<u32> = shared.iter().filter_map(|(ours, _)| maker(ours)).collect();
+    let groups = groups([their_run, run], &compared);
+    let foreign_ops = foreign_operators(run);
+    let mut rounded = HashSet::new();
+    let mut rows = Vec::new();
+    for (ours, theirs) in shared {
+        let (expected, found) = (reference.dump().read(theirs)?, actual.dump().read(ours.stored)?);
+        let (expected, found) = (expected.view(), found.view());
+        let handles =
+            maker(ours).map(|handle| groups.get(&handle).cloned().unwrap_or(vec![handle]));
+        let handles = handles.unwrap_or_default();
+        let mut row = Row::new(ours.label.clone(), handles, &manifest, ours.stored.value);
+        row.ops.extend(foreign_ops.get(&*ours.label).cloned().unwrap_or_default());
+        let gap = Gap::with_metrics(expected, found, &options.metrics);
+        row.diverges = !options.tolerance.accepts_accumulated(expected, found);
+        if let Some(handle) = maker(ours).filter(|_| row.diverges && options.tolerance.is_default())
+        {
+            let is_quantizer = row.ops.last().is_some_and(|op| op.ends_with("QuantizeLinear"));
+            if is_quantizer && found.dtype().is_integer() && gap.max_abs <= 1.0 {
+                add_downstream(&mut rounded, handle, &manifest);
+                row.diverges = false;
+            } else if rounded.contains(&handle) {
+                row.diverges = gap.relative() > QUANTIZATION_NOISE;
+            }
+        }
+        rows.push(Row { accumulated: Some(gap), ..row });
+    }
+    Ok(Comparison::new(rows, actual.block(&[number], true)?, "the first dump"))
+}
+
+/// Sorts values by their nodes' handles, since those that are recomputed come late in a run. The
+/// handles of subgraphs follow all others, so such values stay after the one before them.
+fn in_model_order<'a, T>(
+    values: Vec<(&'a Labelled<'a>, T)>,
+    manifest: &Manifest,
+) -> Vec<(&'a Labelled<'a>, T)> {
+    let maker = |id| manifest.value(id)?.handle;
+    let last_outer = manifest.outputs.iter().filter_map(|port| maker(port.value)).max();
+    let mut place = None;
+    let placed = values.into_iter().map(|value| {
+        let handle = value.0.stored.value.and_then(maker);
+        place = if handle <= last_outer { handle } else { place };
+        (place, value)
+    });
+    placed.sorted_by_key(|(place, _)| *place).map(|(_, value)| value).collect()
+}
+
+/// Merges the kernels that overlap between the two sides. Gives, for each node that is compared,
+/// the nodes before it in its group that have no comparison of their own, and then itself.
+fn groups(runs: [&Run; 2], compared: &HashSet<u32>) -> HashMap<u32, Vec<u32>> {
+    let kernels = runs.into_iter().flat_map(|run| &run.manifest).flat_map(|plan| &plan.kernels);
+    let mut groups = HashMap::new();
+    for merged in merge_handles(kernels.map(|kernel| (&kernel.handles, ()))) {
+        let mut unchecked = Vec::new();
+        for handle in merged.handles {
+            unchecked.push(handle);
+            if compared.contains(&handle) {
+                groups.insert(handle, std::mem::take(&mut unchecked));
+            }
+        }
+    }
+    groups
+}
+
+/// The operators behind each tensor in a dump of ExecuTorch's, which has no handles.
+fn foreign_operators(run: &Run) -> HashMap<&str, Vec<String>> {
+    let mut operators = HashMap::new();
+    for event in run.events.iter().rev().filter(|_| run.manifest.is_none()) {
+        let ops = describe(event, None).ops;
+        operators.extend(event.tensors.iter().map(|tensor| (&*tensor.name, ops.clone())));
+    }
+    operators
+}
+
+/// Adds a node, and all that depend on it.
+fn add_downstream(nodes: &mut HashSet<u32>, first: u32, manifest: &Manifest) {
+    if !nodes.insert(first) {
+        return;
+    }
+    for node in &manifest.nodes {
+        let mut makers = node.inputs.iter().filter_map(|&id| manifest.value(id)?.handle);
+        if makers.any(|maker| nodes.contains(&maker)) {
+            nodes.insert(node.handle);
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! What can go wrong while inspecting.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use pellucid_etdump::DumpError;
+use pellucid_tensor::files::FileError;
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why an inspection, a comparison or a search could not be done.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum InspectError {
+    /// A dump or its debug buffer cannot be read.
+    #[error(transparent)]
+    Dump(#[from] DumpError),
+    /// A tensor file cannot be read or written.
+    #[error(transparent)]
+    Tensors(#[from] FileError),
+    /// A report or a trace cannot be written.
+    #[error("{}: {error}", path.display())]
+    File { path: PathBuf, error: io::Error },
+    /// The reference interpreter cannot run the model.
+    #[error("the reference interpreter failed: {0}")]
+    Reference(Cause),
+    /// A backend-test folder cannot be written.
+    #[error("the test case cannot be written: {0}")]
+    TestCase(Cause),
+    /// A filter is no regular expression.
+    #[error("the filter is not a regular expression: {0}")]
+    Filter(Cause),
+    /// The dump has fewer runs.
+    #[error("there is no run {wanted}: the dump has {found}, numbered from 0")]
+    NoSuchRun { wanted: usize, found: usize },
+    /// The dump has timings alone.
+    #[error("the dump holds no tensors; record it with intermediate outputs")]
+    NoTensors,
+    /// No value has the same name on both sides.
+    #[error("the two sides have no value in common: {ours:?} against {theirs:?}")]
+    NothingInCommon { ours: Vec<String>, theirs: Vec<String> },
+    /// The model to be reduced passes its check.
+    #[error("the model does not fail, so there is nothing to reduce")]
+    NothingToReduce,
+    /// The command that judges a model cannot be started.
+    #[error("the command cannot be run: {0}")]
+    Command(io::Error),
+}
+
+impl From<pellucid_reference::Error> for InspectError {
+    fn from(error: pellucid_reference::Error) -> Self {
+        Self::Reference(error.into())
+    }
+}
+
+pub(crate) fn write_file(path: &Path, contents: &str) -> Result<(), InspectError> {
+    pellucid_etdump::write_atomically(path, contents.as_bytes())
+        .map_err(|error| InspectError::File { path: path.to_owned(), error })
+}

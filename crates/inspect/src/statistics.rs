@@ -1,0 +1,67 @@
+//! A tensor in a few numbers.
+
+use pellucid_tensor::{Element, TensorView, with_element};
+use serde::Serialize;
+
+use crate::text::float;
+
+const BINS: usize = 24;
+
+/// What a tensor's elements amount to.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// Of all elements, in `f64`.
+    #[serde(serialize_with = "float")]
+    pub sum: f64,
+    /// Of the finite elements; NaN if there is none.
+    #[serde(serialize_with = "float")]
+    pub min: f64,
+    /// Of the finite elements; NaN if there is none.
+    #[serde(serialize_with = "float")]
+    pub max: f64,
+    /// Of the finite elements; NaN if there is none.
+    #[serde(serialize_with = "float")]
+    pub mean: f64,
+    /// How many elements are NaN.
+    pub nans: usize,
+    /// How many elements are infinite.
+    pub infinities: usize,
+    /// Counts of the finite elements, in equal steps from `min` to `max`.
+    pub histogram: Vec<usize>,
+}
+
+pub(crate) fn for_each_element(tensor: TensorView<'_>, mut visit: impl FnMut(f64)) {
+    with_element!(tensor.dtype(), T => {
+        tensor.bytes().chunks_exact(size_of::<T>()).for_each(|x| visit(T::read(x).to_f64()))
+    })
+}
+
+impl Statistics {
+    /// Goes through a tensor's elements.
+    pub fn of(tensor: TensorView<'_>) -> Self {
+        let (mut sum, mut others, mut nans, mut infinities) = (0.0, 0.0, 0, 0);
+        let (mut min, mut max) = (f64::INFINITY, f64::NEG_INFINITY);
+        for_each_element(tensor, |x| {
+            if x.is_finite() {
+                sum += x;
+                min = if x < min { x } else { min };
+                max = if x > max { x } else { max };
+            } else {
+                others += x;
+                *if x.is_nan() { &mut nans } else { &mut infinities } += 1;
+            }
+        });
+        let finite = tensor.len() - nans - infinities;
+        let mut histogram = vec![0; if min < max { BINS } else { finite.min(1) }];
+        // Halves, since the whole range may not be finite.
+        let (last, scale) = (histogram.len().max(1) - 1, BINS as f64 / (max / 2.0 - min / 2.0));
+        for_each_element(tensor, |x| {
+            if x.is_finite() {
+                histogram[(((x / 2.0 - min / 2.0) * scale) as usize).min(last)] += 1;
+            }
+        });
+        let (min, max) = if finite == 0 { (f64::NAN, f64::NAN) } else { (min, max) };
+        Self { sum: sum + others, min, max, mean: sum / finite as f64, nans, infinities, histogram }
+    }
+}
