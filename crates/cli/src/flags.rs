@@ -1,0 +1,139 @@
+//! The flags that the commands share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use pellucid::{Graph, Isa, Limits, Model, OptLimit, Options, PassFilter, Port, Tensors};
+
+use crate::output::notice;
+use crate::{Result, inputs, random};
+
+const DIGITS_MODEL: &[u8] = include_bytes!("../digits/model.onnx");
+const DIGITS_INPUT: &[u8] = include_bytes!("../digits/input.npy");
+
+/// How models are compiled. Each flag beats its environment variable.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Compilation")]
+pub struct EngineFlags {
+    /// Whether the graph is rewritten at all: on or off [env: PELLUCID_OPTIMIZE]
+    #[arg(long, value_name = "SWITCH", value_parser = switch)]
+    optimize: Option<bool>,
+    /// The same as --optimize off
+    #[arg(long, conflicts_with = "optimize")]
+    no_optimize: bool,
+    /// Only these passes (a,b), or all but these (-a,-b) [env: PELLUCID_PASSES]
+    #[arg(long, value_name = "LIST", allow_hyphen_values = true)]
+    passes: Option<PassFilter>,
+    /// Only the first N rewrites, or of each pass (a=N:b=M) [env: PELLUCID_OPT_LIMIT]
+    #[arg(long, value_name = "N")]
+    opt_limit: Option<OptLimit>,
+    /// Threads for one run [env: PELLUCID_THREADS]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+    /// The widest instruction set: portable, avx2, avx512 or neon [env: PELLUCID_ISA]
+    #[arg(long)]
+    isa: Option<Isa>,
+    /// Fix a named dimension of the inputs; repeatable
+    #[arg(long = "dim", value_name = "NAME=SIZE", value_parser = named_size)]
+    dims: Vec<(String, usize)>,
+    /// Change a limit: nodes, rank, nesting, run_memory or zip_expansion; repeatable
+    #[arg(long = "limit", value_name = "NAME=N", value_parser = named_size)]
+    limits: Vec<(String, usize)>,
+    /// Name the kernels for Linux perf [env: PELLUCID_PERF_MAP]
+    #[arg(long)]
+    perf_map: bool,
+}
+
+impl EngineFlags {
+    pub fn limits(&self) -> Result<Limits> {
+        let mut limits = Limits::default();
+        for (name, size) in &self.limits {
+            *match name.as_str() {
+                "nodes" => &mut limits.nodes,
+                "rank" => &mut limits.rank,
+                "nesting" => &mut limits.nesting,
+                "run_memory" => &mut limits.run_memory,
+                "zip_expansion" => &mut limits.zip_expansion,
+                _ => Err(format!(
+                    "--limit: expected nodes, rank, nesting, run_memory or zip_expansion, \
+                     found {name:?}"
+                ))?,
+            } = *size;
+        }
+        Ok(limits)
+    }
+
+    pub fn options(&self) -> Result<Options> {
+        let mut options = Options::new().limits(self.limits()?);
+        options = self.dims.iter().fold(options, |options, (name, size)| options.dim(name, *size));
+        options = self.optimize.into_iter().fold(options, Options::optimize);
+        options = self.no_optimize.then_some(false).into_iter().fold(options, Options::optimize);
+        options = self.passes.iter().cloned().fold(options, Options::passes);
+        options = self.opt_limit.iter().cloned().fold(options, Options::opt_limit);
+        options = self.threads.into_iter().fold(options, Options::threads);
+        options = self.isa.into_iter().fold(options, Options::isa);
+        Ok(if self.perf_map { options.perf_map(true) } else { options })
+    }
+}
+
+/// A model, its inputs and how it is compiled.
+#[derive(clap::Args)]
+pub struct ModelFlags {
+    /// An .onnx or .pt2 file [default: a built-in classifier of digits, with its input]
+    pub model: Option<PathBuf>,
+    /// An .npz, .npy, .safetensors or .pb file; repeatable [default: seeded random inputs]
+    #[arg(long = "input", value_name = "[NAME=]FILE")]
+    pub inputs: Vec<PathBuf>,
+    #[command(flatten)]
+    pub engine: EngineFlags,
+}
+
+impl ModelFlags {
+    pub fn graph(&self) -> Result<Graph> {
+        let limits = self.engine.limits()?;
+        Ok(match &self.model {
+            Some(path) => Graph::load_with(path, &limits)?,
+            None => Graph::from_bytes_with(DIGITS_MODEL, &limits)?,
+        })
+    }
+
+    pub fn load(&self) -> Result<Model> {
+        self.compile(&self.graph()?)
+    }
+
+    pub fn compile(&self, graph: &Graph) -> Result<Model> {
+        Model::new(graph, &self.engine.options()?).map_err(|error| match (&error, &self.model) {
+            (pellucid::Error::Setting { .. }, _) | (_, None) => error.into(),
+            (_, Some(path)) => format!("{}: {error}", path.display()).into(),
+        })
+    }
+
+    /// What is fed to a model with these inputs.
+    pub fn feed(&self, ports: &[Port]) -> Result<Tensors> {
+        if !self.inputs.is_empty() {
+            return inputs::read(&self.inputs, ports, &self.engine.limits()?);
+        }
+        if self.model.is_none() && self.engine.dims.is_empty() {
+            notice("no MODEL: using the built-in classifier of digits, with its input");
+            let image = Tensors::from_bytes(DIGITS_INPUT)?.tensors().to_vec();
+            return Ok(ports.iter().map(|port| &port.name).zip(image).collect());
+        }
+        let inputs = random::inputs(ports, &self.engine.dims, &self.engine.limits()?)?;
+        notice(format_args!("no --input: using seeded random inputs ({})", random::list(&inputs)));
+        Ok(inputs)
+    }
+}
+
+fn switch(text: &str) -> Result<bool, &'static str> {
+    pellucid::parse_switch(text).ok_or("expected 1, true, on, yes, 0, false, off or no")
+}
+
+fn named_size(text: &str) -> Result<(String, usize), &'static str> {
+    let pair = text.rsplit_once('=').and_then(|(name, n)| Some((name.to_owned(), n.parse().ok()?)));
+    pair.ok_or("expected a name, `=` and a whole number")
+}
+
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.ok_or("expected a number of seconds, 0 or more")
+}

@@ -1,0 +1,63 @@
+//! The `pellucid` command.
+
+#![forbid(unsafe_code)]
+
+mod bench;
+mod flags;
+mod inputs;
+mod output;
+mod passes;
+mod random;
+mod run;
+mod show;
+mod test;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
+
+/// How a command ended, unless it was with an error.
+enum Status {
+    Done = 0,
+    /// A check found a difference.
+    Differs = 1,
+}
+
+const ERROR: u8 = 2;
+
+/// A CPU inference engine that you can see through.
+///
+/// Exit status: 0 done; 1 a check found a difference; 2 an error.
+#[derive(Parser)]
+#[command(name = "pellucid", version)]
+enum Command {
+    /// Run a model, and perhaps record it in an ETDump
+    Run(run::Args),
+    /// Time a model
+    Bench(bench::Args),
+    /// Describe a model and what the compiler makes of it
+    Show(show::Args),
+    /// List the optimization passes
+    Passes(passes::Args),
+    /// Run folders in the layout of ONNX's backend tests
+    Test(test::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Run(args) => args.run(),
+        Command::Bench(args) => args.run(),
+        Command::Show(args) => args.run(),
+        Command::Passes(args) => args.run(),
+        Command::Test(args) => args.run(),
+    };
+    ExitCode::from(result.map_or_else(
+        |error| {
+            output::notice(format_args!("error: {error}"));
+            ERROR
+        },
+        |status| status as u8,
+    ))
+}

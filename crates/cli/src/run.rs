@@ -1,0 +1,164 @@
+//! `pellucid run`.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use itertools::Itertools;
+use pellucid::{FileSink, Inputs, Level, Model, NanOrigin, Run, Statistics, Tap, Tensors, Tracer};
+use serde_json::json;
+
+use crate::flags::{ModelFlags, seconds};
+use crate::output::{notice, number, print, print_json, progress, table};
+use crate::{Result, Status};
+
+/// The elements of an output are printed if it has no more than these.
+const SHOWN_ELEMENTS: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Write the outputs to an .npz or .safetensors file, keyed by name
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Run this many times; a dump gets a block for each
+    #[arg(long, value_name = "N", default_value = "1")]
+    runs: NonZeroUsize,
+    /// Use the reference interpreter
+    #[arg(long, conflicts_with_all = ["DumpFlags", "check_nan"])]
+    reference: bool,
+    /// Name the first node that makes a NaN or an infinity, and exit 1 if there is one
+    #[arg(long)]
+    check_nan: bool,
+    /// End a run that takes longer than this
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    model: ModelFlags,
+    #[command(flatten)]
+    dump: DumpFlags,
+}
+
+#[derive(clap::Args, Default, PartialEq)]
+#[command(next_help_heading = "Dump")]
+struct DumpFlags {
+    /// Write an ETDump, with timings alone unless more is asked [default: etdump.etdp]
+    #[arg(long, alias = "etdump_path", value_name = "FILE")]
+    etdump_path: Option<PathBuf>,
+    /// Also record the model's outputs
+    #[arg(long, alias = "dump_outputs")]
+    dump_outputs: bool,
+    /// Also record every intermediate value, and the outputs
+    #[arg(long, alias = "dump_intermediate_outputs")]
+    dump_intermediate_outputs: bool,
+    /// Where the tensors' bytes go [default: debug_output.bin beside the dump]
+    #[arg(long, alias = "debug_output_path", value_name = "FILE")]
+    debug_output_path: Option<PathBuf>,
+    /// A cap on those bytes
+    #[arg(long, alias = "debug_buffer_size", value_name = "BYTES")]
+    debug_buffer_size: Option<u64>,
+    /// Record only these values: handle:10-20, op:Softmax, name:REGEX, module:REGEX, kernels
+    /// or exact; repeatable
+    #[arg(long = "tap", value_name = "SELECTOR")]
+    taps: Vec<Tap>,
+}
+
+impl Args {
+    pub fn run(&self) -> Result<Status> {
+        let graph = self.model.graph()?;
+        let model = (!self.reference).then(|| self.model.compile(&graph)).transpose()?;
+        let feed = self.model.feed(model.as_ref().map_or(graph.inputs(), Model::inputs))?;
+        let inputs = &feed.as_inputs();
+        let outputs = match &model {
+            None => self.repeat(|| graph.interpret_with(inputs, self.timed(Run::new())))?,
+            Some(model) if self.dump != DumpFlags::default() => self.record(model, inputs)?,
+            Some(model) => self.repeat(|| model.run_with(inputs, self.timed(Run::new())))?,
+        };
+        if let Some(path) = &self.output {
+            outputs.write(path)?;
+        }
+        let origin = match model.filter(|_| self.check_nan) {
+            Some(model) => model.check_nan_with(inputs, self.timed(Run::new()))?,
+            None => None,
+        };
+        self.report(&outputs, origin.as_ref())?;
+        Ok(if origin.is_some() { Status::Differs } else { Status::Done })
+    }
+
+    fn timed<'a>(&self, run: Run<'a>) -> Run<'a> {
+        let deadline = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        deadline.into_iter().fold(run, Run::deadline)
+    }
+
+    fn repeat(&self, mut run: impl FnMut() -> pellucid::Result<Tensors>) -> Result<Tensors> {
+        for _ in progress(self.runs.get()).wrap_iter(1..self.runs.get()) {
+            run()?;
+        }
+        Ok(run()?)
+    }
+
+    fn record(&self, model: &Model, inputs: &Inputs<'_>) -> Result<Tensors> {
+        let flags = &self.dump;
+        let path = flags.etdump_path.as_deref().unwrap_or(Path::new("etdump.etdp"));
+        let beside = || path.with_file_name("debug_output.bin");
+        let buffer = flags.debug_output_path.clone().unwrap_or_else(beside);
+        let sink = FileSink::create(&buffer)?.with_cap(flags.debug_buffer_size.unwrap_or(u64::MAX));
+        let mut tracer = Tracer::with_sink(flags.level(), sink);
+        let outputs = self.repeat(|| model.run_with(inputs, self.timed(Run::traced(&mut tracer))));
+
+        // What a run recorded before it failed is what tells why.
+        if tracer.runs() > 0 {
+            tracer.save(path)?;
+            match pellucid::DataSink::used_bytes(tracer.sink()) {
+                0 => notice(format_args!("wrote {}", path.display())),
+                bytes => notice(format_args!(
+                    "wrote {}, and {bytes} bytes of tensors to {}",
+                    path.display(),
+                    buffer.display()
+                )),
+            }
+        }
+        if let Some(overflow) = tracer.overflow() {
+            notice(format_args!("warning: {overflow}"));
+        }
+        outputs
+    }
+
+    fn report(&self, outputs: &Tensors, origin: Option<&NanOrigin>) -> Result<()> {
+        let summaries = outputs.iter().map(|(name, t)| (name, t, Statistics::of(t.view())));
+        if self.json {
+            let outputs = summaries.map(|(name, tensor, statistics)| {
+                let (dtype, shape) = (tensor.dtype(), tensor.shape());
+                json!({"name": name, "dtype": dtype, "shape": shape, "statistics": statistics})
+            });
+            return print_json(&json!({"outputs": outputs.collect_vec(), "nan_origin": origin}));
+        }
+        let rows = summaries.map(|(name, tensor, held)| {
+            let ty = format!("{}{:?}", tensor.dtype(), tensor.shape());
+            let figures = [held.min, held.max, held.mean, held.nans as f64, held.infinities as f64];
+            [name.to_owned(), ty].into_iter().chain(figures.map(number)).collect()
+        });
+        print(table(&["output", "type", ">min", ">max", ">mean", ">nan", ">inf"], rows))?;
+        for (name, tensor) in outputs.iter().filter(|(_, tensor)| tensor.len() <= SHOWN_ELEMENTS) {
+            print(format_args!("{name:?} = [{}]", tensor.to_f64().into_iter().map(number).join(", ")))?;
+        }
+        match origin {
+            Some(origin) => print(origin),
+            None if self.check_nan => print("no node makes a NaN or an infinity from finite inputs"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl DumpFlags {
+    fn level(&self) -> Level {
+        match self {
+            Self { taps, .. } if !taps.is_empty() => Level::Taps(taps.clone()),
+            Self { dump_intermediate_outputs: true, .. } => Level::Intermediates,
+            Self { dump_outputs: true, .. } => Level::Outputs,
+            _ => Level::Timings,
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! A model as its file has it, before anything is compiled.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use pellucid_reference::Interpreter;
+use pellucid_source::{Interrupt, ValueId};
+use pellucid_tensor::SharedBytes;
+use serde::Serialize;
+use smallvec::SmallVec;
+
+use crate::{Error, Handle, Inputs, Limits, Port, Result, Run, Tensor, TensorView, Tensors};
+
+/// The nodes and weights of a model, not yet compiled. Clones share them.
+///
+/// [`Model::new`](crate::Model::new) compiles one, as often as wanted and under any options.
+#[derive(Clone)]
+pub struct Graph(Arc<Shared>);
+
+struct Shared {
+    source: Arc<pellucid_source::Model>,
+    limits: Limits,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    positions: HashMap<String, usize>,
+    output_names: Arc<[String]>,
+}
+
+/// One operator of a model's file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Node {
+    /// Its position in the file, from 1, by which dumps and errors name it.
+    pub handle: Handle,
+    /// Its name, which may be empty or repeated.
+    pub name: String,
+    /// Such as `Conv` or `aten.linear.default`.
+    pub op: String,
+    /// The path of the PyTorch module that it came from, where the file has that.
+    pub module: Option<String>,
+    /// The names of the values that it reads; an empty one was left out.
+    pub inputs: Vec<String>,
+    /// The names of the values that it makes.
+    pub outputs: Vec<String>,
+}
+
+impl Graph {
+    /// Reads an `.onnx` file with the external data beside it, or a `.pt2` file. The format is
+    /// told by the contents. Large files are mapped, and must not change while they are in use.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::load_with(path, &Limits::default())
+    }
+
+    /// Like [`load`](Self::load), within other limits.
+    pub fn load_with(path: impl AsRef<Path>, limits: &Limits) -> Result<Self> {
+        Ok(Self::from_source(pellucid_onnx::load(path.as_ref(), limits)?, limits))
+    }
+
+    /// Reads the contents of a file that has no external data.
+    pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
+        Self::from_bytes_with(bytes, &Limits::default())
+    }
+
+    /// Like [`from_bytes`](Self::from_bytes), within other limits.
+    pub fn from_bytes_with(bytes: impl Into<Vec<u8>>, limits: &Limits) -> Result<Self> {
+        let bytes = SharedBytes::new(bytes.into());
+        Ok(Self::from_source(pellucid_onnx::load_bytes(bytes, None, limits)?, limits))
+    }
+
+    #[doc(hidden)]
+    pub fn from_source(source: impl Into<Arc<pellucid_source::Model>>, limits: &Limits) -> Self {
+        let source = source.into();
+        let describe = |ports: &[pellucid_source::Port]| -> Vec<Port> {
+            ports.iter().map(|port| Port::new(port, &port.declared)).collect()
+        };
+        let (inputs, outputs) = (describe(&source.graph.inputs), describe(&source.graph.outputs));
+        let positions = inputs.iter().map(|port| port.name.clone()).zip(0..).collect();
+        let output_names = outputs.iter().map(|port| port.name.clone()).collect();
+        Self(Arc::new(Shared { source, limits: *limits, inputs, outputs, positions, output_names }))
+    }
+
+    #[doc(hidden)]
+    pub fn source(&self) -> &Arc<pellucid_source::Model> {
+        &self.0.source
+    }
+
+    /// The name in the file.
+    pub fn name(&self) -> &str {
+        &self.source().name
+    }
+
+    /// The inputs, in the file's order.
+    pub fn inputs(&self) -> &[Port] {
+        &self.0.inputs
+    }
+
+    /// The outputs, with the types that the file claims for them.
+    pub fn outputs(&self) -> &[Port] {
+        &self.0.outputs
+    }
+
+    /// Every node, those of subgraphs too, in order of handle.
+    pub fn nodes(&self) -> Vec<Node> {
+        self.source().nodes().into_iter().map(|node| self.describe(node)).collect()
+    }
+
+    /// The contents of an `.onnx` file of this graph, weights included.
+    pub fn to_onnx(&self) -> Vec<u8> {
+        pellucid_onnx::write_model(self.source())
+    }
+
+    /// Runs the reference interpreter: one node at a time, in `f64`, and slowly. It shares no code
+    /// with the compiler, so it tells what the result should be.
+    pub fn interpret(&self, inputs: &Inputs<'_>) -> Result<Tensors> {
+        self.interpret_until(inputs, Interrupt::default())
+    }
+
+    /// Like [`interpret`](Self::interpret), with a run's deadline and flag. The interpreter has
+    /// no kernels, so the run can be neither traced nor watched.
+    pub fn interpret_with(&self, inputs: &Inputs<'_>, run: Run<'_>) -> Result<Tensors> {
+        self.interpret_until(inputs, run.into_interrupt()?)
+    }
+
+    fn interpret_until(&self, inputs: &Inputs<'_>, interrupt: Interrupt) -> Result<Tensors> {
+        let (source, limits) = (self.source(), self.0.limits);
+        let inputs: Vec<_> = self.bind(inputs, |views| {
+            pellucid_runtime::check_inputs(source, views, &limits)?;
+            Ok(views.iter().map(|view| view.map(TensorView::to_tensor)).collect())
+        })?;
+        let interpreter = Interpreter::new(source).limits(limits).interrupt(interrupt);
+        let outputs = interpreter.run(&inputs, &mut |_, _, _, _| {});
+        Ok(self.name_outputs(outputs.map_err(pellucid_runtime::Error::from)?))
+    }
+
+    pub(crate) fn describe(&self, node: &pellucid_source::Node) -> Node {
+        let name = |id: &Option<ValueId>| id.map(|id| self.source()[id].name.clone());
+        Node {
+            handle: node.handle,
+            name: node.name.clone(),
+            op: node.op.clone(),
+            module: node.module.clone(),
+            inputs: node.inputs.iter().map(|id| name(id).unwrap_or_default()).collect(),
+            outputs: node.outputs.iter().map(|id| name(id).unwrap_or_default()).collect(),
+        }
+    }
+
+    pub(crate) fn name_outputs(&self, outputs: Vec<Tensor>) -> Tensors {
+        Tensors::new(&self.0.output_names, outputs)
+    }
+
+    pub(crate) fn input_position(&self, name: &str) -> Result<usize> {
+        self.0.positions.get(name).copied().ok_or_else(|| {
+            let names: Vec<_> = self.inputs().iter().map(|port| &port.name).collect();
+            let (expected, found) = (format!("one of the names {names:?}"), format!("{name:?}"));
+            Error::Input { name: name.to_owned(), expected, found }
+        })
+    }
+
+    /// Calls `then` with the inputs by position. A few that are in order and row-major cost
+    /// neither an allocation nor a hash.
+    #[inline]
+    pub(crate) fn bind<T>(
+        &self,
+        inputs: &Inputs<'_>,
+        then: impl FnOnce(&[Option<TensorView<'_>>]) -> Result<T>,
+    ) -> Result<T> {
+        let ports = self.inputs();
+        let mut copies = Vec::new();
+        let mut views = SmallVec::<[Option<TensorView<'_>>; 4]>::from_elem(None, ports.len());
+        for (index, &(name, tensor)) in inputs.iter().enumerate() {
+            let position = match ports.get(index) {
+                Some(port) if port.name == name => index,
+                _ => self.input_position(name)?,
+            };
+            if views[position].is_some() || copies.iter().any(|&(fed, _)| fed == position) {
+                let (expected, found) = ("one tensor".to_owned(), "two".to_owned());
+                return Err(Error::Input { name: name.to_owned(), expected, found });
+            }
+            views[position] = tensor.in_place();
+            if views[position].is_none() {
+                copies.push((position, tensor.in_a_copy()));
+            }
+        }
+        for (position, copy) in &copies {
+            views[*position] = Some(copy.view());
+        }
+        then(&views)
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Graph");
+        fields.field("inputs", &self.inputs()).field("outputs", &self.outputs());
+        fields.finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,123 @@
+//! How a model is compiled and run.
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use crate::{Graph, Isa, Limits, Model, OptLimit, PassFilter, Result};
+
+/// Settings for a [`Model`]. What is set here beats the thread's
+/// [`set_optimize`](crate::set_optimize), which beats the `PELLUCID_*` environment variables.
+///
+/// ```
+/// # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))?;
+/// let model = pellucid::Options::new()
+///     .threads(1)
+///     .dim("batch", 1)
+///     .passes("-epilogue_fusion".parse()?)
+///     .load("examples/digits/model.onnx")?;
+/// assert_eq!(model.inputs()[0].to_string(), "f32[1, 1, 8, 8]");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Options {
+    pub(crate) engine: pellucid_runtime::Options,
+    pub(crate) lazy: bool,
+}
+
+impl Options {
+    /// Options that leave everything to the thread's setting and the environment.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether the graph is rewritten at all, as `PELLUCID_OPTIMIZE`. Either way it runs as
+    /// native code.
+    pub fn optimize(mut self, enabled: bool) -> Self {
+        self.engine.optimize = Some(enabled);
+        self
+    }
+
+    /// Which [`passes`] run, as `PELLUCID_PASSES`.
+    pub fn passes(mut self, passes: PassFilter) -> Self {
+        self.engine.passes = Some(passes);
+        self
+    }
+
+    /// How many rewrites are made, as `PELLUCID_OPT_LIMIT`.
+    pub fn opt_limit(mut self, limit: OptLimit) -> Self {
+        self.engine.limit = Some(limit);
+        self
+    }
+
+    /// How many threads work on one run, the caller's included, as `PELLUCID_THREADS`. The
+    /// outputs do not depend on it.
+    pub fn threads(mut self, count: usize) -> Self {
+        self.engine.threads = Some(count);
+        self
+    }
+
+    /// The widest instruction set for microkernels, as `PELLUCID_ISA`.
+    pub fn isa(mut self, isa: Isa) -> Self {
+        self.engine.isa = Some(isa);
+        self
+    }
+
+    /// Fixes a named dimension of the inputs, which may make the code faster.
+    pub fn dim(mut self, name: impl Into<String>, size: usize) -> Self {
+        self.engine.dims.push((name.into(), size));
+        self
+    }
+
+    /// Bounds on what the file and its runs may ask for.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.engine.limits = limits;
+        self
+    }
+
+    /// Whether kernels are named in a map for Linux `perf`, as `PELLUCID_PERF_MAP`.
+    pub fn perf_map(mut self, enabled: bool) -> Self {
+        self.engine.perf_map = Some(enabled);
+        self
+    }
+
+    /// Whether compilation is put off from loading to the first run or [`Model::compile`].
+    pub fn lazy(mut self, enabled: bool) -> Self {
+        self.lazy = enabled;
+        self
+    }
+
+    /// Adds a pass, so that tests can plant a fault.
+    #[doc(hidden)]
+    pub fn extra_pass(mut self, pass: pellucid_runtime::Pass) -> Self {
+        self.engine.extra_passes.push(pass);
+        self
+    }
+
+    /// Loads and compiles a file; see [`Graph::load`].
+    pub fn load(&self, path: impl AsRef<Path>) -> Result<Model> {
+        Model::new(&Graph::load_with(path, &self.engine.limits)?, self)
+    }
+
+    /// Loads and compiles the contents of a file; see [`Graph::from_bytes`].
+    pub fn load_bytes(&self, bytes: impl Into<Vec<u8>>) -> Result<Model> {
+        Model::new(&Graph::from_bytes_with(bytes, &self.engine.limits)?, self)
+    }
+}
+
+/// An optimization that can be switched off or limited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Pass {
+    /// What a [`PassFilter`], an [`OptLimit`] and `PELLUCID_LOG` call it.
+    pub name: &'static str,
+    /// What it does.
+    pub description: &'static str,
+}
+
+/// Every pass, in the order in which they run.
+pub fn passes() -> Vec<Pass> {
+    let passes = pellucid_runtime::PASSES.iter();
+    passes.map(|pass| Pass { name: pass.name, description: pass.description }).collect()
+}

@@ -1,0 +1,163 @@
+//! Recording runs in an ETDump.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use pellucid_etdump::{Manifest, Writer};
+use pellucid_runtime::Observer;
+use pellucid_source::ValueId;
+
+use crate::{DataSink, MemorySink, Overflow, Result, Tap, Tensor, TensorView};
+
+/// How much of a run is recorded. Each level has the times of all kernels.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Level {
+    /// No tensor.
+    #[default]
+    Timings,
+    /// The model's outputs.
+    Outputs,
+    /// The outputs and every intermediate value, those inside fused kernels too.
+    Intermediates,
+    /// The outputs and the values that any of these selects.
+    Taps(Vec<Tap>),
+}
+
+/// Records runs in an ETDump, ExecuTorch's format. Tensor bytes go to a [`DataSink`].
+///
+/// ```
+/// use pellucid::{Level, Model, Run, Tracer, ndarray::Array4};
+/// # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../..")).unwrap();
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("digits.etdp");
+///
+/// let model = Model::load("examples/digits/model.onnx")?;
+/// let image = Array4::<f32>::zeros((1, 1, 8, 8));
+/// let mut tracer = Tracer::new(Level::Intermediates);
+/// let traced = model.run_with(&[("image", &image)], Run::traced(&mut tracer))?;
+/// tracer.save(&path)?;
+/// assert_eq!(traced, model.run(&[("image", &image)])?);
+/// # Ok::<(), pellucid::Error>(())
+/// ```
+pub struct Tracer<S = MemorySink> {
+    writer: Writer<S>,
+    level: Level,
+}
+
+impl Tracer {
+    /// A tracer that keeps tensor bytes in memory until it is saved.
+    pub fn new(level: Level) -> Self {
+        Self::with_sink(level, MemorySink::default())
+    }
+}
+
+impl<S: DataSink> Tracer<S> {
+    /// A tracer whose tensor bytes go to `sink`.
+    pub fn with_sink(level: Level, sink: S) -> Self {
+        Self { writer: Writer::new(sink), level }
+    }
+
+    /// Changes what the next runs record.
+    pub fn set_level(&mut self, level: Level) {
+        self.level = level;
+    }
+
+    /// How many runs were recorded.
+    pub fn runs(&self) -> usize {
+        self.writer.runs()
+    }
+
+    /// What was left out, if the sink was ever full. The runs and the dump are sound all the same.
+    pub fn overflow(&self) -> Option<Overflow> {
+        self.writer.overflow()
+    }
+
+    /// The sink.
+    pub fn sink(&self) -> &S {
+        self.writer.sink()
+    }
+
+    /// Ends the tracer, and gives the sink back.
+    pub fn into_sink(self) -> S {
+        self.writer.into_sink()
+    }
+
+    /// The dump of all runs so far, without the tensor bytes, which the sink has.
+    pub fn to_bytes(&mut self) -> Result<Vec<u8>> {
+        Ok(self.writer.to_bytes()?)
+    }
+
+    /// Writes the dump of all runs so far; more may follow. Tensor bytes that are in memory go
+    /// beside it, under its name with `.bin` added.
+    pub fn save(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        Ok(self.writer.save(path)?)
+    }
+
+    /// Like [`save`](Self::save), but tensor bytes that are in memory go to `buffer`.
+    pub fn save_with_buffer(
+        &mut self,
+        path: impl AsRef<Path>,
+        buffer: impl AsRef<Path>,
+    ) -> Result<()> {
+        Ok(self.writer.save_with_buffer(path, buffer)?)
+    }
+
+    pub(crate) fn recorder(&mut self) -> (impl Observer + '_, &[Tap]) {
+        let taps: &[Tap] = match &self.level {
+            Level::Timings | Level::Outputs => &[],
+            Level::Intermediates => &[Tap::All],
+            Level::Taps(taps) => taps,
+        };
+        (Recorder { writer: &mut self.writer, outputs: self.level != Level::Timings }, taps)
+    }
+}
+
+impl<S: DataSink> fmt::Debug for Tracer<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Tracer");
+        fields.field("level", &self.level).field("runs", &self.runs()).finish_non_exhaustive()
+    }
+}
+
+struct Recorder<'a, S> {
+    writer: &'a mut Writer<S>,
+    outputs: bool,
+}
+
+impl<S: DataSink> Observer for Recorder<'_, S> {
+    fn begin(&mut self, manifest: &Arc<Manifest>) {
+        self.writer.begin_run(manifest);
+    }
+
+    fn kernel(&mut self, index: usize, iteration: &[usize], start: Instant, end: Instant) {
+        self.writer.kernel(index, iteration, start, end);
+    }
+
+    fn value(
+        &mut self,
+        id: ValueId,
+        kernel: Option<usize>,
+        iteration: &[usize],
+        tensor: TensorView<'_>,
+    ) -> Result<(), pellucid_runtime::Error> {
+        Ok(self.writer.value(id.0, kernel, iteration, tensor)?)
+    }
+
+    fn end(
+        &mut self,
+        outputs: &[Tensor],
+        start: Instant,
+        end: Instant,
+    ) -> Result<(), pellucid_runtime::Error> {
+        if self.outputs {
+            for (index, output) in outputs.iter().enumerate() {
+                self.writer.output(index, output.view())?;
+            }
+        }
+        self.writer.end_run(start, end);
+        Ok(())
+    }
+}
