@@ -142,11 +142,16 @@ impl Args {
         });
         print(table(&["output", "type", ">min", ">max", ">mean", ">nan", ">inf"], rows))?;
         for (name, tensor) in outputs.iter().filter(|(_, tensor)| tensor.len() <= SHOWN_ELEMENTS) {
-            print(format_args!("{name:?} = [{}]", tensor.to_f64().into_iter().map(number).join(", ")))?;
+            print(format_args!(
+                "{name:?} = [{}]",
+                tensor.to_f64().into_iter().map(number).join(", ")
+            ))?;
         }
         match origin {
             Some(origin) => print(origin),
-            None if self.check_nan => print("no node makes a NaN or an infinity from finite inputs"),
+            None if self.check_nan => {
+                print("no node makes a NaN or an infinity from finite inputs")
+            }
             None => Ok(()),
         }
     }

@@ -41,7 +41,10 @@ impl Args {
         for folder in &self.folders {
             let found = BackendTest::find(folder)?;
             if found.is_empty() {
-                Err(format!("{}: expected folders with a model.onnx, found none", folder.display()))?;
+                Err(format!(
+                    "{}: expected folders with a model.onnx, found none",
+                    folder.display()
+                ))?;
             }
             tests.extend(found);
         }

@@ -16,7 +16,8 @@ mod reduce;
 mod report;
 mod statistics;
 mod tables;
-mod text;
+#[doc(hidden)]
+pub mod text;
 mod tolerance;
 mod values;
 

@@ -2,8 +2,8 @@
 
 use std::fmt::Debug;
 
+use pellucid_ir::EvalError;
 use pellucid_ir::TypeError;
-use pellucid_ir::eval::EvalError;
 use pellucid_source::{AttributeError, LimitError, NodeRef};
 use pellucid_tensor::TensorError;
 

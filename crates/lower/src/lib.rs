@@ -4,7 +4,6 @@
 //! does not optimize, so it also runs with optimization off.
 
 #![forbid(unsafe_code)]
-#![allow(dead_code)]
 
 mod build;
 mod context;
@@ -22,7 +21,7 @@ mod prelude {
     pub(crate) use pellucid_ir::{Func, Math, Op, Reduction, Relation, Span, Type, volume};
     pub(crate) use pellucid_tensor::{DType, Dim, Tensor};
 
-    pub(crate) use crate::build::{Axis, Step, Value, broadcast_shape};
+    pub(crate) use crate::build::{Step, Value, broadcast_shape};
     pub(crate) use crate::context::Cx;
     pub(crate) use crate::error::{Result, ensure, invalid};
     pub(crate) use crate::table::{Operator, host, many, one};

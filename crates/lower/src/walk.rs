@@ -7,10 +7,10 @@ use std::sync::Arc;
 use pellucid_ir::{Graph, Host, Location, Program};
 use pellucid_source::{LimitError, Limits, Model, Node, NodeRef, ValueId};
 
+use crate::Cause;
 use crate::build::Builder;
 use crate::prelude::*;
 use crate::table::{self, Lowering};
-use crate::Cause;
 
 /// What is known of one of the model's inputs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -127,7 +127,8 @@ impl<'a> Walk<'a> {
 
     fn operator(self, node: &Node) -> Result<()> {
         let (attributes_read, inputs_read) = (RefCell::default(), RefCell::default());
-        let cx = Cx { walk: self, node, attributes_read: &attributes_read, inputs_read: &inputs_read };
+        let cx =
+            Cx { walk: self, node, attributes_read: &attributes_read, inputs_read: &inputs_read };
         let outputs = match table::find(node).ok_or(Cause::Operator)?.lowering {
             Lowering::One(lower) => vec![lower(cx)?],
             Lowering::Many(lower) => lower(cx)?,

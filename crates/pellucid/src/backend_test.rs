@@ -64,7 +64,8 @@ impl BackendTest {
         let tolerance = Tolerance::new(case.tolerance.rtol, case.tolerance.atol);
         for DataSet { inputs, outputs } in &case.data_sets {
             let inputs = named(inputs, graph.inputs());
-            let inputs: Vec<_> = inputs.map(|(name, input)| (name, input as &dyn AsTensor)).collect();
+            let inputs: Vec<_> =
+                inputs.map(|(name, input)| (name, input as &dyn AsTensor)).collect();
             let actual = run(&inputs)?;
             for (name, expected) in named(outputs, graph.outputs()) {
                 if let Some(problem) = difference(expected, actual.get(name)?, tolerance) {

@@ -167,6 +167,24 @@ impl From<pellucid_onnx::Error> for Error {
 }
 
 #[doc(hidden)]
+impl From<pellucid_pt2::Error> for Error {
+    fn from(error: pellucid_pt2::Error) -> Self {
+        use pellucid_pt2::ErrorKind;
+        let message = error.to_string();
+        let (path, node) = (error.path, error.node.map(|node| *node));
+        match error.kind {
+            ErrorKind::Io(error) => Self::Io { path, error },
+            ErrorKind::Limit(error) => error.into(),
+            ErrorKind::Operators(nodes) => Self::Unsupported { nodes, message },
+            ErrorKind::Unsupported(_) => {
+                Self::Unsupported { nodes: node.into_iter().collect(), message }
+            }
+            kind => Self::Format { path, message: format!("{}{kind}", prefix(node)) },
+        }
+    }
+}
+
+#[doc(hidden)]
 impl From<FileError> for Error {
     fn from(error: FileError) -> Self {
         Self::from(error.kind).in_file(&error.path)

@@ -55,7 +55,13 @@ impl Graph {
 
     /// Like [`load`](Self::load), within other limits.
     pub fn load_with(path: impl AsRef<Path>, limits: &Limits) -> Result<Self> {
-        Ok(Self::from_source(pellucid_onnx::load(path.as_ref(), limits)?, limits))
+        let path = path.as_ref();
+        let bytes = SharedBytes::open(path).map_err(Error::io(path))?;
+        let source = match pellucid_pt2::is_archive(&bytes) {
+            true => pellucid_pt2::load(path, limits)?,
+            false => pellucid_onnx::load(path, limits)?,
+        };
+        Ok(Self::from_source(source, limits))
     }
 
     /// Reads the contents of a file that has no external data.
@@ -66,7 +72,11 @@ impl Graph {
     /// Like [`from_bytes`](Self::from_bytes), within other limits.
     pub fn from_bytes_with(bytes: impl Into<Vec<u8>>, limits: &Limits) -> Result<Self> {
         let bytes = SharedBytes::new(bytes.into());
-        Ok(Self::from_source(pellucid_onnx::load_bytes(bytes, None, limits)?, limits))
+        let source = match pellucid_pt2::is_archive(&bytes) {
+            true => pellucid_pt2::load_bytes(bytes, limits)?,
+            false => pellucid_onnx::load_bytes(bytes, None, limits)?,
+        };
+        Ok(Self::from_source(source, limits))
     }
 
     #[doc(hidden)]

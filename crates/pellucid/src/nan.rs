@@ -52,7 +52,11 @@ impl fmt::Display for NanOrigin {
     }
 }
 
-pub(crate) fn origin(model: &Model, inputs: &Inputs<'_>, run: Run<'_>) -> Result<Option<NanOrigin>> {
+pub(crate) fn origin(
+    model: &Model,
+    inputs: &Inputs<'_>,
+    run: Run<'_>,
+) -> Result<Option<NanOrigin>> {
     let (graph, mut seen) = (model.graph(), Seen::default());
     let run = Run::observed(&mut seen, &[Tap::All]).interrupted_by(run.into_interrupt()?);
     let outputs = run.execute(model, inputs, None)?;
@@ -69,13 +73,16 @@ pub(crate) fn origin(model: &Model, inputs: &Inputs<'_>, run: Run<'_>) -> Result
     })?;
 
     let search = |fault| {
-        let mut search = Search { source, seen: &seen, fault, varying: fed.clone(), spoilt: HashSet::new() };
+        let mut search =
+            Search { source, seen: &seen, fault, varying: fed.clone(), spoilt: HashSet::new() };
         search.first(&source.graph.nodes, 0)
     };
     let spoilt_output = || outputs.iter().any(|output| Statistics::of(output.view()).nans > 0);
     let found = search(Fault::NotFinite).or_else(|| spoilt_output().then(|| search(Fault::Nan))?);
     Ok(found.map(|Culprit { node, output, sighting }| {
-        let held = |id: ValueId| Some((source[id].name.clone(), seen.at(source, id, &sighting.iteration)?));
+        let held = |id: ValueId| {
+            Some((source[id].name.clone(), seen.at(source, id, &sighting.iteration)?))
+        };
         NanOrigin {
             node: graph.describe(node),
             iteration: sighting.iteration.clone(),
@@ -125,14 +132,18 @@ struct Seen {
 
 impl Seen {
     fn record(&mut self, id: ValueId, iteration: &[usize], tensor: TensorView<'_>) {
-        let sighting = Sighting { iteration: iteration.to_vec(), statistics: Statistics::of(tensor) };
+        let sighting =
+            Sighting { iteration: iteration.to_vec(), statistics: Statistics::of(tensor) };
         for fault in [Fault::NotFinite, Fault::Nan] {
             if fault.is_in(&sighting.statistics) {
                 self.first.entry((id, fault)).or_insert_with(|| sighting.clone());
-                self.frozen = self.frozen.take().or((!iteration.is_empty()).then(|| iteration.to_vec()));
+                self.frozen =
+                    self.frozen.take().or((!iteration.is_empty()).then(|| iteration.to_vec()));
             }
         }
-        if !self.latest.contains_key(&id) || self.frozen.as_deref().is_none_or(|last| iteration <= last) {
+        if !self.latest.contains_key(&id)
+            || self.frozen.as_deref().is_none_or(|last| iteration <= last)
+        {
             self.latest.insert(id, sighting);
         }
     }
@@ -214,7 +225,11 @@ impl<'a> Search<'a> {
     fn holds_fault(&self, id: ValueId, by_iteration: &[usize]) -> bool {
         let constant = self.source[id].constant.as_ref();
         self.spoilt.contains(&id)
-            || self.seen.first.get(&(id, self.fault)).is_some_and(|seen| *seen.iteration <= *by_iteration)
+            || self
+                .seen
+                .first
+                .get(&(id, self.fault))
+                .is_some_and(|seen| *seen.iteration <= *by_iteration)
             || constant.is_some_and(|constant| self.fault.is_in(&Statistics::of(constant.view())))
     }
 }

@@ -84,8 +84,12 @@ impl Plan {
     /// The outputs, with the types that were inferred for them.
     pub fn outputs(&self) -> Vec<Port> {
         let ports = self.model.graph().source().graph.outputs.iter();
-        let declare = |ty: pellucid_ir::Type| Declared { dtype: Some(ty.dtype), shape: Some(ty.shape) };
-        ports.zip(self.plan.output_types()).map(|(port, ty)| Port::new(port, &declare(ty))).collect()
+        let declare =
+            |ty: pellucid_ir::Type| Declared { dtype: Some(ty.dtype), shape: Some(ty.shape) };
+        ports
+            .zip(self.plan.output_types())
+            .map(|(port, ty)| Port::new(port, &declare(ty)))
+            .collect()
     }
 
     /// The rewrites, in the order in which they were made.

@@ -117,7 +117,8 @@ impl<'a> Run<'a> {
     ) -> Result<Vec<Tensor>> {
         let observer = self.observer.as_deref_mut().map(|observer| observer as &mut dyn Observer);
         let (taps, interrupt) = (self.taps, Some(&self.interrupt));
-        let run = pellucid_runtime::Run { observer, taps, interrupt, state: state.map(|s| &mut *s) };
+        let run =
+            pellucid_runtime::Run { observer, taps, interrupt, state: state.map(|s| &mut *s) };
         model.graph().bind(inputs, |views| Ok(model.engine().run(views, run)?))
     }
 }

@@ -187,8 +187,7 @@ impl Engine {
     }
 
     fn check(&self, arguments: &Arguments<'_>) -> Result<(), Error> {
-        inputs::check(&self.model, &self.declared, arguments, &self.options.limits)?;
-        inputs::check_symbols(&self.model, &self.declared, arguments)
+        inputs::check(&self.model, &self.declared, arguments, &self.options.limits)
     }
 
     fn cached(&self, fits: impl Fn(&Specialization) -> bool) -> Option<Arc<Plan>> {

@@ -12,6 +12,9 @@ pub enum Error {
     /// All the nodes whose operators are not supported.
     #[error("unsupported operators: {}", list_operators(.nodes))]
     Unsupported { nodes: Vec<NodeRef> },
+    /// A valid node with an attribute that is not supported.
+    #[error("{}{message}", .node.as_ref().map(|node| format!("{node}: ")).unwrap_or_default())]
+    Refused { node: Option<NodeRef>, message: String },
     /// An option or an environment variable.
     #[error("{name}: {message}")]
     Setting { name: String, message: String },
@@ -60,6 +63,9 @@ impl From<pellucid_lower::Error> for Error {
     fn from(error: pellucid_lower::Error) -> Self {
         match error.cause {
             pellucid_lower::Cause::Limit(limit) => Self::Limit(limit),
+            cause @ pellucid_lower::Cause::UnknownAttribute(_) => {
+                Self::Refused { node: error.node, message: cause.to_string() }
+            }
             cause => Self::Node { node: error.node, message: cause.to_string() },
         }
     }

@@ -52,7 +52,16 @@ pub(crate) fn declared(model: &Model, dims: &[(String, usize)]) -> Result<Vec<De
     Ok(model.graph.inputs.iter().map(declare).collect())
 }
 
-/// Checks each input on its own. That inputs agree on their symbols is left to [`check_symbols`].
+/// Holds inputs, by position, to the types that the model declares.
+pub fn check_inputs(
+    model: &Model,
+    inputs: &[Option<TensorView<'_>>],
+    limits: &Limits,
+) -> Result<(), Error> {
+    let arguments = inputs.iter().map(|view| view.map(Argument::from)).collect_vec();
+    check(model, &declared(model, &[])?, &arguments, limits)
+}
+
 pub(crate) fn check(
     model: &Model,
     declared: &[Declared],
@@ -79,10 +88,10 @@ pub(crate) fn check(
             return Err(mismatch(port, describe(declared), format!("{dtype}{shape:?}")));
         }
     }
-    Ok(())
+    check_symbols(model, declared, arguments)
 }
 
-pub(crate) fn check_symbols(
+fn check_symbols(
     model: &Model,
     declared: &[Declared],
     arguments: &Arguments<'_>,

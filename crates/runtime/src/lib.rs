@@ -23,10 +23,11 @@ mod weights;
 
 pub use engine::{Engine, Run};
 pub use error::Error;
+pub use inputs::check_inputs;
 pub use options::{Options, parse_switch};
 pub use pellucid_codegen::Listing;
-pub use pellucid_passes::{OptLimit, PASSES, Pass, PassFilter};
-pub use pellucid_simd::Isa;
+pub use pellucid_passes::{OptLimit, PASSES, Pass, PassFilter, SwitchError};
+pub use pellucid_simd::{Isa, UnknownIsa};
 pub use plan::Plan;
 pub use setting::{OptimizeGuard, optimize, set_optimize};
 pub use state::State;

@@ -125,7 +125,8 @@ fn followed_shape(ty: &Type) -> Option<Vec<usize>> {
         return None;
     }
     let shape = ty.fixed_shape()?;
-    (volume(&ty.shape).as_usize()? <= LARGEST && shape.iter().all(|&n| n <= LARGEST)).then_some(shape)
+    (volume(&ty.shape).as_usize()? <= LARGEST && shape.iter().all(|&n| n <= LARGEST))
+        .then_some(shape)
 }
 
 /// Forgets an element that might have wrapped.

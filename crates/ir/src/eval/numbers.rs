@@ -64,7 +64,10 @@ fn compute<W: Wide>(op: &Op, operands: &[&Tensor], to: DType, shape: &[usize]) -
     let elements = match op {
         Op::Map(func) => {
             let (a, b) = (W::read(&expand(x, shape)?), W::read(&expand(last, shape)?));
-            a.into_iter().zip(b).map(|(a, b)| W::apply(*func, dtype, a, b)).collect::<Result<_>>()?
+            a.into_iter()
+                .zip(b)
+                .map(|(a, b)| W::apply(*func, dtype, a, b))
+                .collect::<Result<_>>()?
         }
         Op::Reduce(reduction, _) if x.is_empty() => {
             return expand(&W::write(vec![W::identity(*reduction, dtype)], to, &[])?, shape);
@@ -72,7 +75,8 @@ fn compute<W: Wide>(op: &Op, operands: &[&Tensor], to: DType, shape: &[usize]) -
         Op::Reduce(reduction, axes) => {
             let (elements, width) = lanes::<W>(x, axes)?;
             let combine = |a, b| W::apply(reduction.func(), dtype, a, b);
-            let fold = |lane: &[W]| lane.iter().copied().try_fold(W::identity(*reduction, dtype), combine);
+            let fold =
+                |lane: &[W]| lane.iter().copied().try_fold(W::identity(*reduction, dtype), combine);
             elements.chunks_exact(width).map(fold).collect::<Result<_>>()?
         }
         Op::Scatter(Some(reduction)) => {

@@ -4,8 +4,8 @@ use pellucid_ir::{If, Loop, NodeId};
 use pellucid_source::LimitError;
 
 use super::{Builder, Place, Scope};
-use crate::prelude::*;
 use crate::Cause;
+use crate::prelude::*;
 
 /// What one iteration of a loop gives.
 pub(crate) struct Step<'a> {
@@ -123,7 +123,8 @@ impl Builder {
             let scope = self.subgraph(|| {
                 let iteration = self.emit(Op::Input(Type::scalar(DType::I64)), &[])?;
                 let inputs = carried.iter().zip(&shapes);
-                let inputs = inputs.map(|(x, shape)| self.emit(Op::Input(typed(x.dtype(), shape)), &[]));
+                let inputs =
+                    inputs.map(|(x, shape)| self.emit(Op::Input(typed(x.dtype(), shape)), &[]));
                 let inputs = inputs.collect::<Result<Vec<_>>>()?;
                 let step = body(iteration, &inputs)?;
                 let kind = |value: &Value| (value.dtype(), value.rank());

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use pellucid_ir::eval::evaluate;
+use pellucid_ir::evaluate;
 use pellucid_tensor::Symbol;
 
 use super::{Builder, Place};
@@ -56,7 +56,9 @@ impl Value<'_> {
     /// As [`Self::dims`], for sizes: a negative one ends the run.
     pub fn sizes(self) -> Result<Vec<Dim>> {
         let sizes = self.measure(Symbol::size)?;
-        sizes.iter().try_for_each(|size| self.builder.check("a size", size, Relation::AtLeast, 0))?;
+        sizes
+            .iter()
+            .try_for_each(|size| self.builder.check("a size", size, Relation::AtLeast, 0))?;
         Ok(sizes)
     }
 
@@ -115,7 +117,8 @@ impl Value<'_> {
                     let element = if partly.len() == 1 { list.item()? } else { list.at(0, index)? };
                     let symbol = builder.fresh(kind);
                     let binder = element.apply(Op::Measure(symbol.clone()))?.place.id;
-                    builder.scope(depth, |scope| scope.symbols.insert(symbol.clone(), Some(binder)));
+                    builder
+                        .scope(depth, |scope| scope.symbols.insert(symbol.clone(), Some(binder)));
                     symbol.into()
                 }
             });
@@ -230,7 +233,9 @@ impl Builder {
                     dims.clear();
                 }
                 Op::Input(_) if sources.is_empty() => return hopeless(),
-                Op::Host(_) | Op::Loop(_) | Op::Conv(_) | Op::Attention { .. } => return hopeless(),
+                Op::Host(_) | Op::Loop(_) | Op::Conv(_) | Op::Attention { .. } => {
+                    return hopeless();
+                }
                 Op::Dims(_, elements) => dims.extend(elements),
                 Op::Slice(spans) => dims.extend(spans.iter().flat_map(|s| [&s.start, &s.step])),
                 Op::Pad(pads) => dims.extend(pads.iter().map(|(before, _)| before)),

@@ -14,7 +14,7 @@ use std::fmt;
 
 pub(crate) use arithmetic::{Operand, broadcast_shape};
 pub(crate) use control::Step;
-use pellucid_ir::eval::Contents;
+use pellucid_ir::Contents;
 use pellucid_ir::{Check, Graph, NodeId, Shape, TypeError};
 use pellucid_source::{Handle, LimitError, Limits, ValueId};
 use pellucid_tensor::Symbol;

@@ -153,7 +153,12 @@ impl<'a> Value<'a> {
         if taken == whole { Ok(self) } else { self.apply(Op::Slice(taken)) }
     }
 
-    pub fn slice(self, axis: impl Axis, start: impl Into<Dim>, len: impl Into<Dim>) -> Result<Self> {
+    pub fn slice(
+        self,
+        axis: impl Axis,
+        start: impl Into<Dim>,
+        len: impl Into<Dim>,
+    ) -> Result<Self> {
         self.slices([(self.axis(axis)?, Span::new(start, len))])
     }
 

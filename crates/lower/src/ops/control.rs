@@ -14,7 +14,11 @@ fn branch(cx: Cx) -> Result<Vec<Value>> {
 }
 
 /// A body's outputs: first `carried` values, then those to stack.
-fn step<'a>(condition: Option<Value<'a>>, outputs: &[Value<'a>], carried: usize) -> Result<Step<'a>> {
+fn step<'a>(
+    condition: Option<Value<'a>>,
+    outputs: &[Value<'a>],
+    carried: usize,
+) -> Result<Step<'a>> {
     let few = || invalid(format!("a body that gives {carried} carried values"), outputs);
     let (carried, scanned) = outputs.split_at_checked(carried).ok_or_else(few)?;
     Ok(Step { condition, carried: carried.to_vec(), scanned: scanned.to_vec() })
@@ -33,7 +37,8 @@ fn repeat(cx: Cx) -> Result<Vec<Value>> {
             }
         }
         let outputs = cx.walk.graph(body, &inputs)?;
-        let (&again, outputs) = outputs.split_first().ok_or_else(|| invalid("a condition", &outputs))?;
+        let (&again, outputs) =
+            outputs.split_first().ok_or_else(|| invalid("a condition", &outputs))?;
         step((condition.is_some() || limit.is_none()).then_some(again), outputs, carried.len())
     })
 }
@@ -87,7 +92,8 @@ fn scan_first_axis<'a>(
     sequences: &[Value<'a>],
     directions: &str,
 ) -> Result<Vec<Value<'a>>> {
-    let (body, trips) = (cx.required("body")?, cx.scalar(DType::I64, common_length(cx, sequences)?)?);
+    let (body, trips) =
+        (cx.required("body")?, cx.scalar(DType::I64, common_length(cx, sequences)?)?);
     let directions = settings(cx, directions, sequences.len())?;
     let sequences = sequences.iter().zip(directions).map(|(&x, direction)| directed(x, direction));
     let sequences = sequences.collect::<Result<Vec<_>>>()?;

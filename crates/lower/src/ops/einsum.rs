@@ -37,11 +37,16 @@ fn einsum(cx: Cx) -> Result<Value> {
     }
 
     let mut uses = BTreeMap::new();
-    terms.iter().flat_map(|term| &term.labels).for_each(|&label| *uses.entry(label).or_insert(0) += 1);
+    terms
+        .iter()
+        .flat_map(|term| &term.labels)
+        .for_each(|&label| *uses.entry(label).or_insert(0) += 1);
     let in_ellipsis = |label: &Label| matches!(label, Label::Ellipsis(_));
     let output = match right {
         Some(text) => parse(text, uses.keys().copied().filter(in_ellipsis).count())?,
-        None => uses.keys().copied().filter(|label| in_ellipsis(label) || uses[label] == 1).collect(),
+        None => {
+            uses.keys().copied().filter(|label| in_ellipsis(label) || uses[label] == 1).collect()
+        }
     };
     let valid = output.iter().all_unique() && output.iter().all(|label| uses.contains_key(label));
     ensure(valid, "an output with distinct labels from the inputs", &equation)?;
@@ -88,13 +93,19 @@ impl<'a> Term<'a> {
     /// Takes the diagonal of axes that share a label.
     fn diagonals(mut self) -> Result<Self> {
         let repeated = |labels: &[Label]| {
-            (0..labels.len()).tuple_combinations().find(|&(i, j)| labels[i] == labels[j])
+            (0..labels.len()).array_combinations().find(|&[i, j]| labels[i] == labels[j])
         };
-        while let Some((first, second)) = repeated(&self.labels) {
+        while let Some([first, second]) = repeated(&self.labels) {
             let (x, len) = (self.value, self.value.dim(first)?);
-            x.builder.check("the size of a repeated label", x.dim(second)?, Relation::Equal, &len)?;
+            x.builder.check(
+                "the size of a repeated label",
+                x.dim(second)?,
+                Relation::Equal,
+                &len,
+            )?;
             let square = x.move_axis(second, first + 1)?.merge_axes(first..first + 2)?;
-            self.value = square.slices([(first, Span { start: Dim::ZERO, step: &len + 1, len })])?;
+            self.value =
+                square.slices([(first, Span { start: Dim::ZERO, step: &len + 1, len })])?;
             self.labels.remove(second);
         }
         Ok(self)
@@ -125,7 +136,8 @@ impl<'a> Term<'a> {
         let a = matrices(&self, [&rows, &summed], [&height, &depth])?;
         let b = matrices(&right, [&summed, &columns], [&depth, &width])?;
         let product = if summed.is_empty() { a.mul(b)? } else { a.matmul(b)? };
-        let value = product.reshape(&[&product.shape()[..batch.len()], &height, &width].concat())?;
+        let value =
+            product.reshape(&[&product.shape()[..batch.len()], &height, &width].concat())?;
         Ok(Self { value, labels: [batch, rows, columns].concat() })
     }
 }

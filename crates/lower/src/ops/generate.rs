@@ -34,7 +34,8 @@ fn constant(cx: Cx) -> Result<Value> {
 }
 
 fn constant_of_shape(cx: Cx) -> Result<Value> {
-    let value = cx.attr::<&Tensor>("value")?.map_or(Ok(Tensor::scalar(0f32)), |x| x.reshape(&[]))?;
+    let value =
+        cx.attr::<&Tensor>("value")?.map_or(Ok(Tensor::scalar(0f32)), |x| x.reshape(&[]))?;
     cx.constant(value)?.expand(&cx.input(0)?.sizes()?)
 }
 
@@ -99,7 +100,12 @@ fn range_length<'a>(start: Value<'a>, limit: Value<'a>, delta: Value<'a>) -> Res
         [Some(start), Some(limit), Some(delta)] => {
             let dims = [start, limit, delta];
             for dim in dims.iter().filter(|dim| dim.as_const().is_none()) {
-                builder.check("a size as a float", magnitude(dim), Relation::AtMost, EXACT_IN_F32)?;
+                builder.check(
+                    "a size as a float",
+                    magnitude(dim),
+                    Relation::AtMost,
+                    EXACT_IN_F32,
+                )?;
             }
             dims
         }

@@ -22,7 +22,12 @@ fn rows<'a>(x: Value<'a>, indices: Value<'a>, batch: usize) -> Result<(Value<'a>
     let (indices, mut rows) = (indices.indices()?, None);
     for (axis, len) in shape[..addressed].iter().enumerate() {
         let position = if axis < batch {
-            builder.check("a batch size of the indices", indices.dim(axis)?, Relation::Equal, len)?;
+            builder.check(
+                "a batch size of the indices",
+                indices.dim(axis)?,
+                Relation::Equal,
+                len,
+            )?;
             builder.iota_along(indices.dim(axis)?, axis, rank - 1)?
         } else {
             indices.at(-1, axis - batch)?.wrap_index(len)?
@@ -100,7 +105,8 @@ fn tensor_scatter(cx: Cx) -> Result<Value> {
     if cx.choice("mode", &["linear", "circular"])? == "circular" {
         slots = slots.rem(room.maximum(&Dim::ONE))?;
     }
-    let prefixes = cx.iota(volume(&shape[..axis]))?.reshape(&[&shape[..axis], &[Dim::ONE]].concat())?;
+    let prefixes =
+        cx.iota(volume(&shape[..axis]))?.reshape(&[&shape[..axis], &[Dim::ONE]].concat())?;
     let rows = prefixes.mul(&room)?.add(slots.wrap_index(room)?)?;
     let table = cache.merge_axes(0..axis + 1)?;
     table.scatter(rows, update.conform(&shape)?, None)?.reshape(&cache.shape())

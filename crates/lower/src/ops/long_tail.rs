@@ -140,7 +140,11 @@ fn random_like(cx: Cx) -> Result<Vec<Type>> {
 fn top_k(cx: Cx) -> Result<Vec<Type>> {
     cx.accept(&["largest", "sorted"]);
     let (x, axis) = (cx.input(0)?, cx.int("axis", -1)?);
-    let k = if cx.opset() < 10 { cx.required::<usize>("k")?.into() } else { cx.input(1)?.one_size()? };
+    let k = if cx.opset() < 10 {
+        cx.required::<usize>("k")?.into()
+    } else {
+        cx.input(1)?.one_size()?
+    };
     cx.check("k", &k, Relation::AtMost, x.dim(axis)?)?;
     let values = resized(x, axis, k)?;
     Ok(vec![values.clone(), Type::new(DType::I64, values.shape)])

@@ -24,7 +24,8 @@ impl Digits {
 
     /// A group as codes, and as bits.
     fn of_group(cx: Cx) -> Result<[Self; 2]> {
-        let given: (Option<usize>, _, _) = (cx.attr("bits")?, cx.attr("radix")?, cx.attr("group_size")?);
+        let given: (Option<usize>, _, _) =
+            (cx.attr("bits")?, cx.attr("radix")?, cx.attr("group_size")?);
         let codes = match given {
             (Some(bits @ 1..=8), None, None) => Self { radix: 1 << bits, count: 1 },
             (None, Some(radix @ 2..=256), Some(count @ 1..)) => Self { radix, count },

@@ -36,7 +36,9 @@ fn reduce<'a>(
     let listed = axes_argument(cx, 1, since)?.unwrap_or_default();
     let axes: Vec<_> = match !cx.flag("noop_with_empty_axes", false)? && listed.is_empty() {
         true => (0..x.rank()).collect(),
-        false => listed.into_iter().map(|axis| x.axis(axis)).process_results(|x| x.unique().collect())?,
+        false => {
+            listed.into_iter().map(|axis| x.axis(axis)).process_results(|x| x.unique().collect())?
+        }
     };
     keep_dims(cx, x.widened(|x| reduction(x, &axes))?, &axes)
 }
@@ -108,7 +110,8 @@ fn grouped_matmul(cx: Cx) -> Result<Value> {
     let ([rows, _], [count, _, width]) = (x.shape_n()?, weights.shape_n()?);
     let mut products = x.widen()?.matmul(weights.widen()?)?;
     if let Some(bias) = cx.optional(3)? {
-        products = products.add(bias.widen()?.conform(&[count.clone(), width])?.unsqueeze(&[1])?)?;
+        products =
+            products.add(bias.widen()?.conform(&[count.clone(), width])?.unsqueeze(&[1])?)?;
     }
     let groups = groups.indices()?.conform(&[rows.clone(), groups.dim(1)?])?.wrap_index(count)?;
     let picked = groups.mul(&rows)?.add(cx.iota_along(rows, 0, 2)?)?;

@@ -97,7 +97,9 @@ fn split(cx: Cx) -> Result<Vec<Value>> {
 fn pad(cx: Cx) -> Result<Value> {
     let mut x = cx.input(0)?;
     let (amounts, fill) = match cx.opset() < 11 {
-        true => (constants(cx.required("pads")?), Some(cx.scalar(x.dtype(), cx.float("value", 0.0)?)?)),
+        true => {
+            (constants(cx.required("pads")?), Some(cx.scalar(x.dtype(), cx.float("value", 0.0)?)?))
+        }
         false => (cx.input(1)?.dims()?, cx.optional(2)?),
     };
     let axes = cx.optional(3)?.map(Value::fixed_ints).transpose()?;
