@@ -32,8 +32,9 @@ impl Emitter<'_> {
     pub fn sweep(&mut self, sinks: &[Sink]) {
         let (nest, varies) = (self.nest, &self.stages.varies);
         let moves = |sink: &Sink| match *sink {
-            Sink::Store(Place { access, offset }, _) => {
+            Sink::Store(Place { access, offset }, value) => {
                 nest.accesses[access].column != Size::Fixed(0)
+                    || varies[value]
                     || offset.is_some_and(|id| varies[id])
             }
             Sink::Spill { call, .. } => varies[call],
