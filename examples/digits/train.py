@@ -55,7 +55,9 @@ def to_onnx(model: Digits) -> onnx.ModelProto:
     """Spells the network out by hand, since PyTorch's exporter folds the normalizations away."""
     nodes: list[onnx.NodeProto] = []
 
-    def add(op: str, module: str, output: str, *weights: str, **attributes: list[int] | int) -> None:
+    def add(
+        op: str, module: str, output: str, *weights: str, **attributes: list[int] | int
+    ) -> None:
         inputs = [nodes[-1].output[0] if nodes else "image", *(f"{module}.{w}" for w in weights)]
         node = helper.make_node(op, inputs, [output], f"/{module.replace('.', '/')}/{op}")
         node.attribute.extend(helper.make_attribute(*item) for item in attributes.items())

@@ -14,7 +14,7 @@ use crate::{Graph, Isa, Limits, Model, OptLimit, PassFilter, Result};
 /// let model = pellucid::Options::new()
 ///     .threads(1)
 ///     .dim("batch", 1)
-///     .passes("-epilogue_fusion".parse()?)
+///     .passes("-epilogue-fusion".parse()?)
 ///     .load("examples/digits/model.onnx")?;
 /// assert_eq!(model.inputs()[0].to_string(), "f32[1, 1, 8, 8]");
 /// # Ok::<(), Box<dyn std::error::Error>>(())

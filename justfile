@@ -1,0 +1,38 @@
+# `just` lists these. Whatever they download or generate goes under target/.
+
+python := "target/venv/bin/python"
+binary := "target/release/pellucid"
+
+_list:
+    @just --list --unsorted
+
+# Run the tests, which need only Rust
+test *args:
+    cargo test {{ args }}
+
+# Run rustfmt, clippy, rustdoc, ruff and mypy
+lint:
+    scripts/lint
+
+# Run the criterion benchmarks whose names match FILTER
+bench filter="":
+    cargo bench --workspace --bench '*' -- '{{ filter }}'
+
+# Download and export the zoo's models, or all of them (6 GB of Python packages)
+zoo *models: _venv
+    {{ python }} scripts/zoo/export.py target/zoo {{ models }}
+
+# Check the zoo's outputs, and time them beside ONNX Runtime: [MODEL ...] [--threads N] [--openvino]
+compare *args: _venv _release
+    {{ python }} scripts/zoo/compare.py target/zoo {{ binary }} {{ args }}
+
+# Run ONNX's own operator tests
+conformance: _release
+    scripts/conformance/run {{ binary }}
+
+_release:
+    cargo build --release
+
+_venv:
+    test -e {{ python }} || python3 -m venv target/venv
+    {{ python }} -m pip install --quiet --requirement scripts/zoo/requirements.txt
