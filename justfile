@@ -4,7 +4,7 @@ python := "target/venv/bin/python"
 binary := "target/release/pellucid"
 
 _list:
-    @just --list --unsorted
+    @{{ just_executable() }} --list --unsorted
 
 # Run the tests, which need only Rust
 test *args:

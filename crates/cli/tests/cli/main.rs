@@ -1,0 +1,4 @@
+//! The `pellucid` command, run as a child process.
+
+mod passes;
+mod support;
