@@ -4,7 +4,9 @@
 
 mod bench;
 mod flags;
+mod hunt;
 mod inputs;
+mod inspect;
 mod output;
 mod passes;
 mod random;
@@ -39,6 +41,14 @@ enum Command {
     Bench(bench::Args),
     /// Describe a model and what the compiler makes of it
     Show(show::Args),
+    /// Show the times and tensors in a dump
+    Inspect(inspect::Args),
+    /// Compare each value with the reference, another engine or another dump
+    Diff(hunt::Diff),
+    /// Find the first rewrite after which the outputs differ, or a command fails
+    Bisect(hunt::Bisect),
+    /// Shrink a failing model to a few nodes that still fail
+    Reduce(hunt::Reduce),
     /// List the optimization passes
     Passes(passes::Args),
     /// Run folders in the layout of ONNX's backend tests
@@ -50,6 +60,10 @@ fn main() -> ExitCode {
         Command::Run(args) => args.run(),
         Command::Bench(args) => args.run(),
         Command::Show(args) => args.run(),
+        Command::Inspect(args) => args.run(),
+        Command::Diff(args) => args.run(),
+        Command::Bisect(args) => args.run(),
+        Command::Reduce(args) => args.run(),
         Command::Passes(args) => args.run(),
         Command::Test(args) => args.run(),
     };

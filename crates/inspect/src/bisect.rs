@@ -78,12 +78,15 @@ pub struct Bisection {
     pub trials: usize,
     /// The verdict on the unoptimized run, if that differs from the reference interpreter.
     pub unoptimized_divergence: Option<String>,
+    /// The last lines that a command printed, in the failing trial with the fewest rewrites.
+    pub command_output: Vec<String>,
 }
 
 impl Bisection {
     #[doc(hidden)]
     pub fn new(finding: Finding, rewrites: usize, trials: usize) -> Self {
-        Self { finding, culprit: None, rewrites, trials, unoptimized_divergence: None }
+        let (culprit, unoptimized_divergence, command_output) = Default::default();
+        Self { finding, culprit, rewrites, trials, unoptimized_divergence, command_output }
     }
 }
 
@@ -106,6 +109,7 @@ impl fmt::Display for Bisection {
             }
             (None, _) => writeln!(f, "No rewrite is at fault: the check fails without any.")?,
         }
+        f.write_str(&field("printed", self.command_output.iter().map(|line| plain(line))))?;
         match &self.unoptimized_divergence {
             Some(verdict) => {
                 write!(f, "The unoptimized run already differs from the reference.\n{verdict}")

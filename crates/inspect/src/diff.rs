@@ -11,8 +11,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use pellucid_etdump::{Location, Manifest, Run};
-use pellucid_reference::Interpreter;
-use pellucid_source::{Limits, Model, ValueId};
+use pellucid_source::{Limits, ValueId};
 use pellucid_tensor::files::{self, FileKind};
 use pellucid_tensor::{DType, SharedBytes, Tensor};
 use serde::Serialize;
@@ -21,7 +20,7 @@ pub use dumps::diff_dumps;
 pub(crate) use steps::function_body;
 
 use crate::values::{label, labelled};
-use crate::{Block, Gap, InspectError, Inspector, Metric, Progress, Tolerance};
+use crate::{Block, Case, Gap, InspectError, Inspector, Metric, Progress, Tolerance};
 use replay::{Local, Replay};
 use steps::{Key, Step, Steps};
 
@@ -156,30 +155,31 @@ pub(crate) fn values_of(inspector: &Inspector, run: &Run) -> Result<Values, Insp
         .collect()
 }
 
-/// Compares the dump of a run of `model` on `inputs`, which go by position, with all values tapped.
+/// Compares the dump of a run of `case`, with all values tapped.
 pub fn diff(
-    model: &Model,
-    inputs: &[Option<Tensor>],
+    case: &Case,
     recorded: &Inspector,
     against: &Against,
     options: &DiffOptions,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Comparison, InspectError> {
+    let model = &*case.model;
     let (number, run) = recorded.last_with_tensors()?;
     let manifest = run.manifest.clone().unwrap_or_default();
     let ours = values_of(recorded, run)?;
     let steps = Steps::new(model, &ours);
     let theirs = match against {
-        Against::Reference => interpreted(model, inputs, steps.all.len(), progress)?,
+        Against::Reference => interpreted(case, steps.all.len(), progress)?,
         Against::Values(values) => by_id(values, run, &ours)?,
     };
 
     let is_exact = |id: ValueId| manifest.value(id.0).is_none_or(|v| v.location == Location::Exact);
-    let mut our_replay = Replay::new(model, inputs, &steps, &ours, &is_exact, options);
+    let mut our_replay = Replay::new(case, &steps, &ours, &is_exact, options);
     let mut their_replay = matches!(against, Against::Values(_))
-        .then(|| Replay::new(model, inputs, &steps, &theirs, &|_| true, options));
+        .then(|| Replay::new(case, &steps, &theirs, &|_| true, options));
     let (mut rows, mut first_drift) = (Vec::new(), None);
     for (index, Step { node, iteration }) in steps.all.iter().enumerate() {
+        case.interrupt.check()?;
         progress(Progress::new("checking each node", index, steps.all.len()));
         let mut our_locals = our_replay.step(index);
         let mut their_locals = their_replay.as_mut().map(|r| r.step(index)).unwrap_or_default();
@@ -213,6 +213,7 @@ pub fn diff(
     if let Some(first) = first_drift.filter(|_| !rows.iter().any(|row| row.diverges)) {
         rows[first].diverges = true;
     }
+    case.interrupt.check()?;
     let against = if their_replay.is_some() { "the other values" } else { "the reference" };
     Ok(Comparison::new(rows, recorded.block(&[number], true)?, against))
 }
@@ -229,17 +230,17 @@ fn worse([ours, theirs]: [Option<Local>; 2]) -> Option<(Side, Local)> {
 }
 
 fn interpreted(
-    model: &Model,
-    inputs: &[Option<Tensor>],
+    case: &Case,
     total: usize,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Values, InspectError> {
     let mut values = Values::new();
-    let outputs = Interpreter::new(model).run(inputs, &mut |_, id, iteration, tensor| {
+    let outputs = case.interpreter().run(&case.inputs, &mut |_, id, iteration, tensor| {
         values.insert((id, iteration.to_vec()), tensor.clone());
         progress(Progress::new("running the reference", values.len(), total));
     })?;
-    values.extend(model.graph.outputs.iter().map(|port| (port.value, Vec::new())).zip(outputs));
+    values
+        .extend(case.model.graph.outputs.iter().map(|port| (port.value, Vec::new())).zip(outputs));
     Ok(values)
 }
 

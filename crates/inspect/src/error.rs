@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use pellucid_etdump::DumpError;
+use pellucid_source::Interrupted;
 use pellucid_tensor::files::FileError;
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
@@ -45,12 +46,24 @@ pub enum InspectError {
     NothingToReduce,
     /// The command that judges a model cannot be started.
     #[error("the command cannot be run: {0}")]
-    Command(io::Error),
+    Command(#[from] io::Error),
+    /// The command fails with no limit on rewrites, but not with all those that are known.
+    #[error(
+        "the command makes more than this model's {known} rewrites, and does not log them; \
+         let its standard error through, or give the model and the sizes that it uses"
+    )]
+    OtherRewrites { known: usize },
+    /// The work was cancelled.
+    #[error(transparent)]
+    Interrupted(#[from] Interrupted),
 }
 
 impl From<pellucid_reference::Error> for InspectError {
     fn from(error: pellucid_reference::Error) -> Self {
-        Self::Reference(error.into())
+        match error.cause {
+            pellucid_reference::Cause::Interrupted(why) => why.into(),
+            _ => Self::Reference(error.into()),
+        }
     }
 }
 

@@ -148,6 +148,14 @@ impl Inspector {
         Ok(Dump::open(path)?.into())
     }
 
+    /// Opens a dump whose tensors' bytes are in `buffer`.
+    pub fn open_with_buffer(
+        path: impl AsRef<Path>,
+        buffer: impl AsRef<Path>,
+    ) -> Result<Self, InspectError> {
+        Ok(Dump::open(path)?.with_buffer_file(buffer)?.into())
+    }
+
     /// Looks at one run only. Runs are numbered from 0.
     pub fn only_run(self, number: usize) -> Result<Self, InspectError> {
         match self.dump.runs().len() {

@@ -6,6 +6,8 @@
 #![forbid(unsafe_code)]
 
 mod bisect;
+mod case;
+mod command;
 mod diff;
 mod error;
 mod export;
@@ -22,12 +24,14 @@ mod tolerance;
 mod values;
 
 pub use bisect::{Bisection, Culprit, Finding, first_failing};
+pub use case::Case;
+pub use command::Trial;
 pub use diff::{Against, Comparison, DiffOptions, Row, Side, diff, diff_dumps};
 pub use error::InspectError;
 pub use gap::{Gap, Metric};
 pub use handles::{Merged, merge_handles};
 pub use inspector::{Block, EventSummary, GoneValue, Inspector, Summary, TensorSummary, Total};
-pub use reduce::{Case, Reduction, reduce};
+pub use reduce::{Reduction, reduce};
 pub use statistics::Statistics;
 pub use tables::{SortKey, TableOptions};
 pub use tolerance::Tolerance;

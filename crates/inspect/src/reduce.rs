@@ -6,40 +6,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use pellucid_onnx::test_case::{self, DataSet, TestCase};
-use pellucid_reference::Interpreter;
 use pellucid_source::{Declared, Graph, Model, Node, NodeRef, Port, ValueId};
 use pellucid_tensor::{Dim, Tensor};
 use serde::Serialize;
 
 use crate::diff::{function_body, values_of};
 use crate::text::{at_most, field};
-use crate::{InspectError, Inspector, Progress, Tolerance};
-
-/// A model with inputs for it, by position.
-#[derive(Clone, Debug)]
-pub struct Case {
-    pub model: Arc<Model>,
-    pub inputs: Vec<Option<Tensor>>,
-}
-
-impl Case {
-    /// Writes a backend-test folder that expects the reference interpreter's outputs.
-    pub fn save(&self, folder: &Path, tolerance: Tolerance) -> Result<(), InspectError> {
-        let Graph { inputs, outputs, .. } = &self.model.graph;
-        let results = Interpreter::new(&self.model).run(&self.inputs, &mut |_, _, _, _| {})?;
-        let bounds = results.iter().map(|result| tolerance.bounds(1.0, result.view()));
-        let (rtol, atol) = bounds.fold((0.0, 0.0), |a, b| (b.0.max(a.0), b.1.max(a.1)));
-        let fed = inputs.iter().zip(&self.inputs);
-        let data = DataSet {
-            inputs: fed.filter_map(|(port, t)| Some((port.name.clone(), t.clone()?))).collect(),
-            outputs: outputs.iter().map(|port| port.name.clone()).zip(results).collect(),
-        };
-        let case =
-            TestCase { tolerance: test_case::Tolerance { rtol, atol }, data_sets: vec![data] };
-        test_case::write(folder, &self.model, &case).map_err(|e| InspectError::TestCase(e.into()))
-    }
-}
+use crate::{Case, InspectError, Inspector, Progress, Tolerance};
 
 /// What is left of a failing model. Its JSON is that of `pellucid reduce --json`.
 #[derive(Clone, Debug, Serialize)]
@@ -130,7 +103,7 @@ pub fn reduce<E: From<InspectError>>(
 }
 
 struct Cutter<'a> {
-    model: &'a Model,
+    whole: &'a Case,
     /// Those of the main graph, with the bodies of functions in place of their calls.
     nodes: Vec<&'a Node>,
     values: HashMap<ValueId, Tensor>,
@@ -154,7 +127,7 @@ fn outputs(node: &Node) -> impl Iterator<Item = ValueId> {
 
 impl<'a> Cutter<'a> {
     fn new(whole: &'a Case, recorded: Option<&Inspector>) -> Result<Self, InspectError> {
-        let Case { model, inputs } = whole;
+        let Case { model, inputs, .. } = whole;
         let mut nodes = Vec::new();
         flatten(&model.graph.nodes, &mut nodes);
 
@@ -171,8 +144,7 @@ impl<'a> Cutter<'a> {
         }
         for node in &nodes {
             if outputs(node).any(|id| !values.contains_key(&id)) {
-                let made =
-                    Interpreter::new(model).eval_node(node, &|id| values.get(&id).cloned())?;
+                let made = whole.interpreter().eval_node(node, &|id| values.get(&id).cloned())?;
                 values.extend(node.outputs.iter().zip(made).filter_map(|(id, t)| id.zip(t)));
             }
             let reads_contents = !["Shape", "Size"].contains(&node.op.as_str());
@@ -180,7 +152,7 @@ impl<'a> Cutter<'a> {
                 variable.extend(outputs(node));
             }
         }
-        Ok(Self { model, nodes, values, variable })
+        Ok(Self { whole, nodes, values, variable })
     }
 
     /// The node that is or holds `handle`, then those that it depends on, nearest first.
@@ -208,7 +180,7 @@ impl<'a> Cutter<'a> {
         let nodes = kept.iter().map(|&index| self.nodes[index].clone()).collect_vec();
         let made: HashSet<_> = nodes.iter().flat_map(outputs).collect();
         let read = nodes.iter().flat_map(Node::dependencies).unique().collect_vec();
-        let mut model = Model { graph: Graph::default(), ..self.model.clone() };
+        let mut model = Model { graph: Graph::default(), ..Model::clone(&self.whole.model) };
         let mut inputs = Vec::new();
         for &id in read.iter().filter(|id| !made.contains(id)) {
             if self.variable.contains(&id) {
@@ -219,20 +191,24 @@ impl<'a> Cutter<'a> {
             }
         }
         let mut inner: HashSet<_> = read.into_iter().collect();
-        for port in &self.model.graph.outputs {
+        for port in &self.whole.model.graph.outputs {
             inner.remove(&port.value);
         }
         let results = nodes.iter().flat_map(outputs).filter(|id| !inner.contains(id));
         model.graph.outputs = results.map(|id| self.port(id)).collect::<Option<_>>()?;
         model.graph.nodes = nodes;
-        (!model.graph.outputs.is_empty()).then(|| Case { model: Arc::new(model), inputs })
+        (!model.graph.outputs.is_empty()).then(|| Case {
+            model: Arc::new(model),
+            inputs,
+            ..self.whole.clone()
+        })
     }
 
     fn port(&self, value: ValueId) -> Option<Port> {
         let tensor = self.values.get(&value)?;
         let shape = tensor.shape().iter().map(|&size| Dim::from(size)).collect();
         let declared = Declared { dtype: Some(tensor.dtype()), shape: Some(shape) };
-        let name = match self.model[value].name.as_str() {
+        let name = match self.whole.model[value].name.as_str() {
             "" => format!("value_{}", value.0),
             name => name.to_owned(),
         };

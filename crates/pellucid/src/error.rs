@@ -99,6 +99,9 @@ pub enum Error {
     /// A dump could not be written or read.
     #[error(transparent)]
     Dump(#[from] DumpError),
+    /// An inspection, a comparison or a search could not be done.
+    #[error(transparent)]
+    Inspect(crate::inspect::InspectError),
     /// A fault in pellucid itself.
     #[error("internal error: {0}")]
     Internal(String),

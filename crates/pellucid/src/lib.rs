@@ -20,6 +20,7 @@
 //! | cancel a run, or give it a deadline | [`Run`] |
 //! | record times and values in an ETDump | [`Tracer`] |
 //! | watch values with no file | [`Run::watched`] |
+//! | read a dump; find the node and the rewrite at fault | [`inspect`] |
 //! | find where a NaN comes from | [`Model::check_nan`] |
 //! | see rewrites, kernels and machine code | [`Plan`] |
 //! | run without the compiler | [`Graph::interpret`] |
@@ -32,6 +33,7 @@ mod builder;
 mod decoder;
 mod error;
 mod graph;
+pub mod inspect;
 mod model;
 mod nan;
 mod options;

@@ -16,7 +16,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::steps::{Key, Step, Steps};
 use super::{DiffOptions, Values};
-use crate::Gap;
+use crate::{Case, Gap};
 
 /// Pairs of trials move each element in opposite directions.
 const TRIALS: usize = 4;
@@ -36,6 +36,7 @@ pub struct Local {
 
 pub struct Replay<'a> {
     model: &'a Model,
+    interpreter: Interpreter<'a>,
     steps: &'a Steps<'a>,
     options: &'a DiffOptions,
     given: &'a Values,
@@ -50,20 +51,21 @@ pub struct Replay<'a> {
 
 impl<'a> Replay<'a> {
     pub fn new(
-        model: &'a Model,
-        inputs: &[Option<Tensor>],
+        case: &'a Case,
         steps: &'a Steps<'a>,
         given: &'a Values,
         is_own: &'a dyn Fn(ValueId) -> bool,
         options: &'a DiffOptions,
     ) -> Self {
+        let (Case { model, inputs, .. }, interpreter) = (case, case.interpreter());
         let ports = model.graph.inputs.iter().enumerate();
         let inputs = ports.filter_map(|(index, port)| {
             let tensor = inputs.get(index).and_then(Option::as_ref).or(port.default.as_ref())?;
             Some(((port.value, Vec::new()), tensor.clone()))
         });
         let (stand_ins, trials) = Default::default();
-        Self { model, steps, options, given, is_own, inputs: inputs.collect(), stand_ins, trials }
+        let inputs = inputs.collect();
+        Self { model, interpreter, steps, options, given, is_own, inputs, stand_ins, trials }
     }
 
     /// Checks the outputs of the next step that the side has. An output is missing from the
@@ -104,7 +106,7 @@ impl<'a> Replay<'a> {
     ) -> Vec<Option<Tensor>> {
         let Step { node, iteration } = &self.steps.all[index];
         let value_of = |id| value(&self.steps.key(id, iteration));
-        Interpreter::new(self.model).eval_node(node, &value_of).unwrap_or_default()
+        self.interpreter.eval_node(node, &value_of).unwrap_or_default()
     }
 
     /// This step, and those that lead to it through stand-ins, as far as `follow` allows.

@@ -1,0 +1,112 @@
+//! `pellucid inspect`, and the flags of its tables.
+
+use std::path::{Path, PathBuf};
+
+use pellucid::DumpError;
+use pellucid::inspect::{InspectError, Inspector, SortKey, TableOptions};
+
+use crate::output::{notice, print, print_json};
+use crate::{Result, Status};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// An ETDump, from `pellucid run` or from ExecuTorch
+    dump: PathBuf,
+    /// The file of the tensors' bytes [default: the one that the dump names, or debug_output.bin]
+    #[arg(long, alias = "debug_output_path", value_name = "FILE")]
+    debug_output_path: Option<PathBuf>,
+    /// Look at this run alone; runs are numbered from 0
+    #[arg(long, value_name = "N")]
+    run: Option<usize>,
+    /// Times alone, for which the tensors' bytes are not needed
+    #[arg(long)]
+    timings: bool,
+    /// Write the last run's tensors to an .npz or .safetensors file, keyed by name
+    #[arg(long, value_name = "FILE")]
+    extract: Option<PathBuf>,
+    /// Write a JSON trace that Perfetto opens
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    #[command(flatten)]
+    report: ReportFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Report")]
+pub struct ReportFlags {
+    /// Write one self-contained page
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+    /// Print JSON, with every row
+    #[arg(long)]
+    pub json: bool,
+    /// The order of the rows
+    #[arg(long, value_name = "KEY", default_value = "worst")]
+    sort: Sort,
+    /// Only the rows with a match in a name, an operator or a module
+    #[arg(long, value_name = "REGEX")]
+    filter: Option<String>,
+    /// The most rows of each table
+    #[arg(long, value_name = "N", default_value = "20")]
+    rows: usize,
+    /// Every row
+    #[arg(long, conflicts_with = "rows")]
+    all: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Sort {
+    /// The slowest kernels, tensors with NaN and the largest errors first
+    Worst,
+    /// The order of the run
+    Order,
+    Name,
+}
+
+impl ReportFlags {
+    pub fn tables(&self) -> Result<TableOptions> {
+        let options = TableOptions::default().rows(if self.all { usize::MAX } else { self.rows });
+        let options = options.sort(match self.sort {
+            Sort::Worst => SortKey::Worst,
+            Sort::Order => SortKey::Order,
+            Sort::Name => SortKey::Name,
+        });
+        Ok(self.filter.iter().try_fold(options, |options, pattern| options.filter(pattern))?)
+    }
+}
+
+pub fn open(dump: &Path, buffer: Option<&PathBuf>) -> Result<Inspector, InspectError> {
+    buffer.map_or_else(|| Inspector::open(dump), |buffer| Inspector::open_with_buffer(dump, buffer))
+}
+
+pub fn wrote(path: &Path) {
+    notice(format_args!("wrote {}", path.display()));
+}
+
+impl Args {
+    pub fn run(&self) -> Result<Status> {
+        let tables = self.report.tables()?;
+        let inspector = open(&self.dump, self.debug_output_path.as_ref())?;
+        let inspector = self.run.into_iter().try_fold(inspector, Inspector::only_run)?;
+        let summary = match if self.timings { inspector.timings() } else { inspector.summary() } {
+            Err(error @ InspectError::Dump(DumpError::MissingBuffer(_))) => Err(format!(
+                "{error}; name it with --debug-output-path, or do without it with --timings"
+            ))?,
+            summary => summary?,
+        };
+        if let Some(path) = &self.extract {
+            let count = inspector.extract(path)?;
+            notice(format_args!("wrote {count} tensors to {}", path.display()));
+        }
+        if let Some(path) = &self.trace {
+            inspector.save_trace(path)?;
+            wrote(path);
+        }
+        if let Some(path) = &self.report.html {
+            summary.save_html(path)?;
+            wrote(path);
+        }
+        if self.report.json { print_json(&summary) } else { print(summary.to_text(&tables)) }?;
+        Ok(Status::Done)
+    }
+}

@@ -1,0 +1,42 @@
+//! A model with inputs for it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use pellucid_onnx::test_case::{self, DataSet, TestCase};
+use pellucid_reference::Interpreter;
+use pellucid_source::{Graph, Interrupt, Limits, Model};
+use pellucid_tensor::Tensor;
+
+use crate::{InspectError, Tolerance};
+
+/// A model with inputs for it, by position, and the bounds on its runs.
+#[derive(Clone, Debug)]
+pub struct Case {
+    pub model: Arc<Model>,
+    pub inputs: Vec<Option<Tensor>>,
+    pub limits: Limits,
+    pub interrupt: Interrupt,
+}
+
+impl Case {
+    pub(crate) fn interpreter(&self) -> Interpreter<'_> {
+        Interpreter::new(&self.model).limits(self.limits).interrupt(self.interrupt.clone())
+    }
+
+    /// Writes a backend-test folder that expects the reference interpreter's outputs.
+    pub fn save(&self, folder: &Path, tolerance: Tolerance) -> Result<(), InspectError> {
+        let Graph { inputs, outputs, .. } = &self.model.graph;
+        let results = self.interpreter().run(&self.inputs, &mut |_, _, _, _| {})?;
+        let bounds = results.iter().map(|result| tolerance.bounds(1.0, result.view()));
+        let (rtol, atol) = bounds.fold((0.0, 0.0), |a, b| (b.0.max(a.0), b.1.max(a.1)));
+        let fed = inputs.iter().zip(&self.inputs);
+        let data = DataSet {
+            inputs: fed.filter_map(|(port, t)| Some((port.name.clone(), t.clone()?))).collect(),
+            outputs: outputs.iter().map(|port| port.name.clone()).zip(results).collect(),
+        };
+        let case =
+            TestCase { tolerance: test_case::Tolerance { rtol, atol }, data_sets: vec![data] };
+        test_case::write(folder, &self.model, &case).map_err(|e| InspectError::TestCase(e.into()))
+    }
+}
