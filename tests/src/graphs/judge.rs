@@ -1,0 +1,222 @@
+//! Whether the values of a run are right.
+//!
+//! Each value that the run computed is held to the reference's result on the run's own operands.
+//! So rounding does not pile up, and a comparison or a `Floor` is judged on the bits that it saw.
+//! An exact operator must give the same bits. Any other may be off by a few units of rounding,
+//! and by as much as its result moves when its operands move by that.
+
+use std::collections::HashMap;
+
+use pellucid::{DType, Tensor};
+
+use super::case::{Case, Id, Kind, Step};
+use crate::dice::{Dice, filled};
+
+/// Operators that round nothing, or round as IEEE 754 says.
+const EXACT: &str = "Abs And ArgMax ArgMin BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr
+    BitwiseXor Cast CastLike Ceil CenterCropPad Compress Concat ConstantOfShape DepthToSpace Dropout
+    Equal Expand Flatten Floor Gather GatherElements GatherND Greater GreaterOrEqual Hardmax Identity
+    IsInf IsNaN Less LessOrEqual Mod Neg NonZero Not OneHot Or Pad Reciprocal Reshape
+    ReverseSequence Round Shape Size Slice SpaceToDepth Split Sqrt Squeeze Tile TopK Transpose Trilu
+    Unsqueeze Where Xor";
+/// Exact too, unless a pass has regrouped the arithmetic.
+const ARITHMETIC: &str = "Add Sub Mul Div";
+/// Exact but for the sign of a zero, which ONNX leaves open.
+const EXTREMA: &str = "Clip GlobalMaxPool Max MaxPool Min ReduceMax ReduceMin Relu Sign";
+const QUANTIZERS: &str = "DynamicQuantizeLinear QLinearConv QLinearMatMul QuantizeLinear";
+const JUMPS: &str = "ArgMax ArgMin Cast CastLike Ceil Equal Floor Greater GreaterOrEqual Hardmax
+    Less LessOrEqual Mod NonZero Round Shrink Sign ThresholdedRelu TopK";
+
+/// In units of a dtype's epsilon: how far operands are moved, and what any result may be off by.
+const NUDGE: f64 = 8.0;
+const SLACK: f64 = 16.0;
+const TRIALS: usize = 8;
+
+fn among(words: &str, op: &str) -> bool {
+    words.split_whitespace().any(|word| word == op)
+}
+
+/// Whether a small change of a float operand can make a large one in the result.
+pub fn jumps(op: &str) -> bool {
+    among(JUMPS, op) || among(QUANTIZERS, op)
+}
+
+fn epsilon(dtype: DType) -> f64 {
+    match dtype {
+        DType::BF16 => pellucid::bf16::EPSILON.into(),
+        DType::F16 => pellucid::f16::EPSILON.into(),
+        DType::F32 => f32::EPSILON.into(),
+        DType::F64 => f64::EPSILON,
+        _ => 0.0,
+    }
+}
+
+/// The same bits, where any NaN is as good as another.
+pub fn identical(a: f64, b: f64) -> bool {
+    a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan())
+}
+
+pub struct Judge<'a> {
+    pub case: &'a Case,
+    /// The inputs, and the values that the run computed.
+    pub exact: HashMap<Id, Tensor>,
+    /// Whether a pass has regrouped arithmetic, and whether one chose Winograd's algorithm.
+    pub regrouped: bool,
+    pub winograd: bool,
+}
+
+impl Judge<'_> {
+    /// Gives the number of values that were judged.
+    pub fn judge(&self) -> Result<usize, String> {
+        let (mut known, mut judged) = (self.exact.clone(), 0);
+        for step in &self.case.steps {
+            let wanted = self.case.evaluate(step, |id| self.value(&known, id));
+            let wanted =
+                wanted.map_err(|error| format!("the reference refuses {step}: {error}"))?;
+            for (position, (id, want)) in step.outputs.iter().zip(wanted).enumerate() {
+                if let Some(got) = self.exact.get(id) {
+                    self.compare(step, position, got, &want, &known)
+                        .map_err(|fault| format!("v{id} of {}: {fault}", step.op))?;
+                    judged += 1;
+                }
+                known.entry(*id).or_insert(want);
+            }
+        }
+        Ok(judged)
+    }
+
+    fn value(&self, known: &HashMap<Id, Tensor>, id: Id) -> Tensor {
+        known.get(&id).unwrap_or(&self.case.values[id].tensor).clone()
+    }
+
+    /// The steps between `step` and the nearest values that the run computed, and itself last.
+    fn region<'a>(&'a self, step: &'a Step) -> Vec<&'a Step> {
+        let (mut region, mut needed) = (vec![step], step.reads());
+        for earlier in self.case.steps.iter().rev() {
+            if earlier.outputs.iter().any(|id| needed.contains(id) && !self.exact.contains_key(id))
+            {
+                needed.extend(earlier.reads());
+                region.insert(0, earlier);
+            }
+        }
+        region
+    }
+
+    fn compare(
+        &self,
+        step: &Step,
+        position: usize,
+        got: &Tensor,
+        want: &Tensor,
+        known: &HashMap<Id, Tensor>,
+    ) -> Result<(), String> {
+        let dtype = want.dtype();
+        if (got.dtype(), got.shape()) != (dtype, want.shape()) {
+            return Err(format!("expected {want:?}, found {got:?}"));
+        }
+        if got == want {
+            return Ok(());
+        }
+        let region = self.region(step);
+        let dtype_of = |id: Id| self.case.values[id].tensor.dtype();
+        let touched = |step: &&Step| [step.reads(), step.outputs.clone()].concat();
+        let unit = region.iter().flat_map(touched).map(dtype_of).map(epsilon).fold(0.0, f64::max);
+        let is_exact = |step: &&Step| {
+            among(EXACT, step.op)
+                || among(EXTREMA, step.op)
+                || (among(ARITHMETIC, step.op) && !self.regrouped)
+        };
+        let (gots, wants) = (got.to_f64(), want.to_f64());
+        let mut off: Vec<_> = (0..gots.len()).filter(|&i| !identical(gots[i], wants[i])).collect();
+        if off.is_empty() && !dtype.is_float() {
+            return Err(format!("expected {want:?}, found other low bits in {got:?}"));
+        }
+        if unit == 0.0 || region.iter().all(is_exact) {
+            if region.iter().any(|step| among(EXTREMA, step.op)) {
+                off.retain(|&i| gots[i] != wants[i]);
+            }
+        } else {
+            let level = f64::from(among(QUANTIZERS, step.op) && dtype.is_integer());
+            let floor = level + SLACK * unit * self.scale(&region, &wants);
+            let slack = |i: usize| floor + SLACK * unit * wants[i].abs();
+            let near = |i: usize| {
+                gots[i] == wants[i]
+                    || (wants[i].is_finite() && (gots[i] - wants[i]).abs() <= slack(i))
+            };
+            let spreads = self.mixes_pixels(&region) && wants.iter().any(|x| !x.is_finite());
+            off.retain(|&i| !near(i) && (gots[i].is_finite() || !spreads));
+            let mut dice = Dice::new(0);
+            for _ in 0..TRIALS {
+                if off.is_empty() {
+                    break;
+                }
+                let moved = self.nudged(&region, unit, known, &mut dice);
+                let Some(moved) = moved.filter(|moved| moved[position].shape() == want.shape())
+                else {
+                    continue;
+                };
+                let moved = moved[position].to_f64();
+                let on_edge = |i: usize| moved[i].is_finite() != wants[i].is_finite();
+                let within = |i: usize| {
+                    let gap = (gots[i] - wants[i]).abs();
+                    gap.is_finite() && gap <= slack(i) + 4.0 * (moved[i] - wants[i]).abs()
+                };
+                off.retain(|&i| !on_edge(i) && !within(i));
+            }
+        }
+        match off.first() {
+            None => Ok(()),
+            Some(&i) => Err(format!(
+                "{} of {} elements are off; at {i} of {:?}, expected {:?}, found {:?}",
+                off.len(),
+                gots.len(),
+                want.shape(),
+                wants[i],
+                gots[i]
+            )),
+        }
+    }
+
+    /// The size below which errors count as absolute. Winograd's transforms mix a tile's pixels.
+    fn scale(&self, region: &[&Step], wants: &[f64]) -> f64 {
+        match self.mixes_pixels(region) {
+            true => {
+                8.0 * wants.iter().filter(|x| x.is_finite()).fold(1.0, |a: f64, x| a.max(x.abs()))
+            }
+            false => 1.0,
+        }
+    }
+
+    fn mixes_pixels(&self, region: &[&Step]) -> bool {
+        self.winograd && region.iter().any(|step| among("Conv ConvTranspose If Loop Scan", step.op))
+    }
+
+    /// The outputs of the last step, when the operands of every step are moved a little.
+    fn nudged(
+        &self,
+        region: &[&Step],
+        unit: f64,
+        known: &HashMap<Id, Tensor>,
+        dice: &mut Dice,
+    ) -> Option<Vec<Tensor>> {
+        let (mut known, mut outputs) = (known.clone(), Vec::new());
+        for step in region {
+            let operand = |id: Id| {
+                let tensor = self.value(&known, id);
+                // Exponents and the like mean something else once they are moved.
+                let is_setting =
+                    self.case.values[id].kind == Kind::Constant && among("Pow Resize", step.op);
+                if is_setting || !tensor.dtype().is_float() {
+                    return tensor;
+                }
+                let mut elements = tensor.to_f64().into_iter();
+                filled(tensor.dtype(), tensor.shape(), || {
+                    elements.next().unwrap_or(0.0) * (1.0 + NUDGE * unit * dice.range(-1.0..=1.0))
+                })
+            };
+            outputs = self.case.evaluate(step, operand).ok()?;
+            known.extend(step.outputs.iter().copied().zip(outputs.iter().cloned()));
+        }
+        Some(outputs)
+    }
+}

@@ -1,0 +1,3 @@
+//! Random graphs, damaged files, limits and load. `SEED` and `COUNT` choose other seeds.
+
+mod graphs;
