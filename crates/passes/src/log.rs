@@ -2,8 +2,8 @@
 //!
 //! Each message is a `tracing` event at the level DEBUG, with the target `pellucid::dump`,
 //! `pellucid::update` or `pellucid::debug`, and the field `name`. The host's subscriber gets it if
-//! it wants it. Otherwise `PELLUCID_LOG` decides whether it is printed, by a subscriber that is
-//! current for that event alone.
+//! it wants it. If `PELLUCID_LOG` asks for it, it is also printed, by a subscriber that is current
+//! for that event alone.
 
 use std::fmt;
 use std::sync::LazyLock;
@@ -43,11 +43,11 @@ macro_rules! graph_debug {
 #[macro_export]
 macro_rules! graph_log {
     ($target:literal, $arrows:literal, $name:expr, $($format:tt)+) => {{
-        use $crate::log::tracing::{Level, enabled, event};
+        use $crate::log::tracing::{Level, event};
         let name: &str = $name;
-        let hosted = enabled!(target: $target, Level::DEBUG);
-        let printer = if hosted { None } else { $crate::log::printer(name, $arrows) };
-        if hosted || printer.is_some() {
+        // Two call sites, because tracing remembers for each whether anyone listens.
+        event!(target: $target, Level::DEBUG, name, $($format)+);
+        if let Some(_current) = $crate::log::printer(name, $arrows) {
             event!(target: $target, Level::DEBUG, name, $($format)+);
         }
     }};
@@ -67,6 +67,8 @@ static FILTER: LazyLock<Result<Filter, LogError>> = LazyLock::new(|| {
 
 static PRINTER: LazyLock<Dispatch> = LazyLock::new(|| {
     let subscriber = tracing_subscriber::fmt().with_max_level(LevelFilter::DEBUG);
+    // It would report a closed standard error on standard error, and panic.
+    let subscriber = subscriber.log_internal_errors(false);
     subscriber.with_writer(std::io::stderr).event_format(Lines).finish().into()
 });
 

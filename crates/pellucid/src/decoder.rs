@@ -48,6 +48,12 @@ impl Decoder {
             Ok((position, model.graph().input_position(input.as_ref())?))
         };
         let pairs: Vec<_> = pairs.into_iter().map(locate).try_collect()?;
+        let twice_out = pairs.iter().map(|pair| pair.0).duplicates().map(|i| &model.outputs()[i]);
+        let twice_in = pairs.iter().map(|pair| pair.1).duplicates().map(|i| &model.inputs()[i]);
+        if let Some(port) = twice_out.chain(twice_in).next() {
+            let message = format!("expected each name in one pair, found {:?} in two", port.name);
+            return Err(Error::Setting { name: "decoder".to_owned(), message });
+        }
         let mut returned = vec![true; model.outputs().len()];
         pairs.iter().for_each(|&(output, _)| returned[output] = false);
         let names = kept(outputs(), &returned).map(str::to_owned).collect();

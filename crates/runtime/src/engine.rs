@@ -144,11 +144,7 @@ impl Engine {
         }
 
         let pairs = state.as_deref().map_or(&[][..], State::pairs);
-        let held = state
-            .as_deref()
-            .map(|state| state.held(&self.model, inputs))
-            .transpose()?
-            .unwrap_or_default();
+        let held = state.as_deref().map(|state| state.held(inputs)).unwrap_or_default();
         let plan = self.plan(&self.arguments(inputs, &held))?;
         let taps = if observer.is_some() { taps } else { &[] };
         let (schedule, selection) = plan.variant(&self.compiler, taps, pairs)?;
@@ -227,13 +223,10 @@ impl Engine {
     ) -> Result<Option<Arc<Plan>>, Error> {
         let _span =
             tracing::debug_span!(target: "pellucid", "compile", model = %self.model.name).entered();
-        let ((optimize, origin), switches) = (self.settings.optimize(), &self.settings.switches);
+        let ((optimize, _), switches) = (self.settings.optimize(), &self.settings.switches);
         graph_debug!("executor", "plan cache miss: optimize={optimize}");
         let (passes, limit) = (switches.passes.to_string(), switches.limit.to_string());
-        graph_debug!(
-            "executor",
-            "compiling with optimize={optimize} (from {origin}), passes={passes:?}, limit={limit:?}"
-        );
+        graph_debug!("executor", "compiling with {}", self.settings);
         let mut program = loop {
             let error = match pellucid_lower::lower(
                 &self.model,

@@ -1,16 +1,20 @@
 //! Options, and how the environment fills in those that were left open.
 
-use std::fmt::Display;
-use std::str::FromStr;
+use std::fmt::{self, Display};
 
 use pellucid_passes::{OptLimit, Pass, PassFilter, Switches};
 use pellucid_simd::Isa;
 use pellucid_source::Limits;
+use pellucid_tensor::Symbol;
 
 use crate::Error;
 use crate::setting::thread_setting;
 
 const MOST_THREADS: usize = 1024;
+
+/// Where a setting came from, as the log says it.
+const OPTIONS: &str = "the options";
+const DEFAULT: &str = "the default";
 
 /// `None` leaves a choice to the thread's setting, then to the environment.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +39,8 @@ pub(crate) struct Settings {
     pub threads: usize,
     pub isa: Isa,
     pub perf_map: bool,
+    /// The settings that no thread changes, and where each came from.
+    described: String,
 }
 
 impl Settings {
@@ -42,35 +48,56 @@ impl Settings {
         pellucid_passes::log::check_environment()
             .map_err(|error| Error::setting("PELLUCID_LOG", error.0))?;
         let available = || std::thread::available_parallelism().map_or(1, usize::from);
-        let threads = match options.threads {
-            Some(count) => {
-                Some(threads(&count.to_string()).map_err(|why| Error::setting("threads", why))?)
-            }
-            None => variable("PELLUCID_THREADS", threads)?,
-        };
+        if let Some(count) = options.threads {
+            threads(&count.to_string()).map_err(|why| Error::setting("threads", why))?;
+        }
+        let largest = Symbol::LARGEST_SIZE as usize;
+        if let Some((name, size)) = options.dims.iter().find(|dim| dim.1 > largest) {
+            let message = format!("expected at most {largest} for {name:?}, found {size}");
+            return Err(Error::setting("dim", message));
+        }
+        let (threads, threads_origin) = choose(&options.threads, "PELLUCID_THREADS", threads)?;
+        let (passes, passes_origin) = choose(&options.passes, "PELLUCID_PASSES", str::parse)?;
+        let (limit, limit_origin) = choose(&options.limit, "PELLUCID_OPT_LIMIT", str::parse)?;
+        let (isa, isa_origin) = choose(&options.isa, "PELLUCID_ISA", str::parse)?;
+        let (perf_map, _) = choose(&options.perf_map, "PELLUCID_PERF_MAP", switch)?;
+
+        let (threads, isa) = (threads.unwrap_or_else(available), Isa::best(isa));
+        let (passes, limit) = (passes.unwrap_or_default(), limit.unwrap_or_default());
+        let or = |text: String, empty: &str| if text.is_empty() { empty.to_owned() } else { text };
+        let described = format!(
+            "passes={} (from {passes_origin}), limit={} (from {limit_origin}), \
+             threads={threads} (from {threads_origin}), isa={isa} (from {isa_origin})",
+            or(passes.to_string(), "all"),
+            or(limit.to_string(), "none"),
+        );
         Ok(Self {
             explicit: options.optimize,
             variable: if options.optimize.is_none() { optimize_variable()? } else { None },
-            switches: Switches {
-                passes: or_variable(&options.passes, "PELLUCID_PASSES", FromStr::from_str)?
-                    .unwrap_or_default(),
-                limit: or_variable(&options.limit, "PELLUCID_OPT_LIMIT", FromStr::from_str)?
-                    .unwrap_or_default(),
-            },
-            threads: threads.unwrap_or_else(available),
-            isa: Isa::best(or_variable(&options.isa, "PELLUCID_ISA", FromStr::from_str)?),
-            perf_map: or_variable(&options.perf_map, "PELLUCID_PERF_MAP", switch)?.unwrap_or(false),
+            switches: Switches { passes, limit },
+            threads,
+            isa,
+            perf_map: perf_map.unwrap_or(false),
+            described,
         })
     }
 
     /// Whether to optimize on this thread, and what says so.
     pub fn optimize(&self) -> (bool, &'static str) {
         match (self.explicit, thread_setting(), self.variable) {
-            (Some(enabled), ..) => (enabled, "the options"),
+            (Some(enabled), ..) => (enabled, OPTIONS),
             (_, Some(enabled), _) => (enabled, "the thread's setting"),
             (.., Some(enabled)) => (enabled, "PELLUCID_OPTIMIZE"),
-            _ => (true, "the default"),
+            _ => (true, DEFAULT),
         }
+    }
+}
+
+/// Each setting in force on this thread, and where it came from.
+impl Display for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (optimize, origin) = self.optimize();
+        write!(f, "optimize={optimize} (from {origin}), {}", self.described)
     }
 }
 
@@ -97,12 +124,18 @@ pub(crate) fn optimize_variable() -> Result<Option<bool>, Error> {
     variable("PELLUCID_OPTIMIZE", switch)
 }
 
-fn or_variable<T: Clone, E: Display>(
+/// The option, or else the variable, and which of them it was.
+fn choose<T: Clone, E: Display>(
     option: &Option<T>,
-    name: &str,
+    name: &'static str,
     parse: fn(&str) -> Result<T, E>,
-) -> Result<Option<T>, Error> {
-    if option.is_some() { Ok(option.clone()) } else { variable(name, parse) }
+) -> Result<(Option<T>, &'static str), Error> {
+    if option.is_some() {
+        return Ok((option.clone(), OPTIONS));
+    }
+    let value = variable(name, parse)?;
+    let origin = if value.is_some() { name } else { DEFAULT };
+    Ok((value, origin))
 }
 
 /// An empty variable counts as unset.

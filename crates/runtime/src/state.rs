@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pellucid_source::Model;
+use pellucid_passes::graph_debug;
 use pellucid_tensor::{DType, Tensor, TensorView, byte_size, contiguous_strides, copy_strided};
 
 use crate::Error;
@@ -51,7 +51,8 @@ impl Cache {
 }
 
 impl State {
-    /// Each pair is the position of an output, and that of the input which it becomes.
+    /// Each pair is the position of an output, and that of the input which it becomes. No output
+    /// or input is in two pairs.
     pub fn new(pairs: Vec<(usize, usize)>) -> Self {
         Self { carried: vec![Carried::Nothing; pairs.len()], pairs }
     }
@@ -74,36 +75,27 @@ impl State {
     }
 
     /// Each pair's input, and what it carries there unless that input is fed.
-    pub(crate) fn held(
-        &self,
-        model: &Model,
-        inputs: &[Option<TensorView<'_>>],
-    ) -> Result<Vec<(usize, Carried)>, Error> {
-        let held = self.pairs.iter().zip(&self.carried).enumerate().map(
-            |(index, (&(output, input), carried))| {
-                let repeated =
-                    self.pairs[..index].iter().any(|pair| pair.0 == output || pair.1 == input);
-                if repeated
-                    || output >= model.graph.outputs.len()
-                    || input >= model.graph.inputs.len()
-                {
-                    return Err(Error::setting(
-                        "carry",
-                        "expected outputs and inputs of the model, each once",
-                    ));
-                }
-                let fed = inputs.get(input).is_some_and(Option::is_some);
-                Ok((input, if fed { Carried::Nothing } else { carried.clone() }))
-            },
-        );
-        held.collect()
+    pub(crate) fn held(&self, inputs: &[Option<TensorView<'_>>]) -> Vec<(usize, Carried)> {
+        let hold = |(&(_, input), carried): (&(usize, usize), &Carried)| {
+            let fed = inputs.get(input).is_some_and(Option::is_some);
+            (input, if fed { Carried::Nothing } else { carried.clone() })
+        };
+        self.pairs.iter().zip(&self.carried).map(hold).collect()
     }
 
     /// Takes the carried outputs of a run, and leaves empty tensors in their places.
     pub(crate) fn advance(&mut self, caches: Vec<Option<Cache>>, outputs: &mut [Tensor]) {
         let placeholder = Tensor::vector(Vec::<f32>::new());
-        for ((carried, &(output, _)), cache) in self.carried.iter_mut().zip(&self.pairs).zip(caches)
+        for ((carried, &(output, input)), cache) in
+            self.carried.iter_mut().zip(&self.pairs).zip(caches)
         {
+            if let Some(cache) = cache.as_ref().filter(|cache| !carried.shares(cache)) {
+                let (room, axis) = (cache.capacity, cache.axis);
+                graph_debug!(
+                    "executor",
+                    "cache of input {input} moved: room for {room} on axis {axis}"
+                );
+            }
             let output = std::mem::replace(&mut outputs[output], placeholder.clone());
             *carried = cache.map_or(Carried::Dense(output), Carried::Growing);
         }
@@ -139,6 +131,10 @@ impl Carried {
             }
         }
         Ok(held)
+    }
+
+    fn shares(&self, cache: &Cache) -> bool {
+        matches!(self, Self::Growing(own) if Arc::ptr_eq(&own.block, &cache.block))
     }
 
     pub fn cache(&self) -> Option<Cache> {
