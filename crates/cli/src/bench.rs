@@ -10,6 +10,7 @@ use crate::output::{print, print_json, table};
 use crate::{Result, Status};
 
 const FEWEST_RUNS: usize = 3;
+const MOST_KEPT: usize = 1 << 15;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,28 +47,55 @@ impl Args {
         model.run(&inputs)?;
         let first_run_ms = milliseconds(start.elapsed());
 
-        // A run's time includes dropping its outputs. Millions of times must not swell the peak.
-        let (mut times, start) = (Vec::<f32>::new(), Instant::now());
+        // A run's time includes dropping its outputs.
+        let (mut times, start) = (Times::default(), Instant::now());
         let mut last = Duration::ZERO;
-        while times.len() < FEWEST_RUNS || last < self.seconds {
+        while times.count < FEWEST_RUNS || last < self.seconds {
             black_box(model.run(&inputs)?);
             let now = start.elapsed();
-            times.push(milliseconds(now - last) as f32);
+            times.push(now - last);
             last = now;
         }
-        times.sort_unstable_by(f32::total_cmp);
 
         let report = Report {
             load_ms,
             first_run_ms,
-            median_ms: (times[times.len() / 2] + times[(times.len() - 1) / 2]) as f64 / 2.0,
-            min_ms: times[0].into(),
-            runs: times.len(),
+            median_ms: milliseconds(times.median()),
+            min_ms: milliseconds(times.least.unwrap_or_default()),
+            runs: times.count,
             compilations: model.compilations(),
             peak_rss_mb: peak_rss_mb(),
         };
         if self.json { print_json(&report) } else { print(report.table()) }?;
         Ok(Status::Done)
+    }
+}
+
+/// The times of runs. Millions of them would swell the peak of memory, so an even sample is kept.
+#[derive(Default)]
+struct Times {
+    count: usize,
+    least: Option<Duration>,
+    kept: Vec<Duration>,
+    halvings: u32,
+}
+
+impl Times {
+    fn push(&mut self, time: Duration) {
+        if self.kept.len() == MOST_KEPT {
+            self.kept = self.kept.iter().copied().step_by(2).collect();
+            self.halvings += 1;
+        }
+        if self.count.trailing_zeros() >= self.halvings {
+            self.kept.push(time);
+        }
+        self.count += 1;
+        self.least = Some(self.least.map_or(time, |least| least.min(time)));
+    }
+
+    fn median(&mut self) -> Duration {
+        self.kept.sort_unstable();
+        (self.kept[self.kept.len() / 2] + self.kept[(self.kept.len() - 1) / 2]) / 2
     }
 }
 
@@ -94,4 +122,18 @@ fn peak_rss_mb() -> Option<f64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
     Some(peak.trim_end_matches("kB").trim().parse::<f64>().ok()? / 1024.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_median_of_many_times_is_that_of_an_even_sample() {
+        let mut times = Times::default();
+        (1..=200_000).rev().map(Duration::from_nanos).for_each(|time| times.push(time));
+        assert_eq!((times.count, times.least), (200_000, Some(Duration::from_nanos(1))));
+        assert_eq!(times.kept.len(), 25_000);
+        assert_eq!(times.median(), Duration::from_nanos(100_004));
+    }
 }

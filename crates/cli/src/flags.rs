@@ -8,6 +8,7 @@ use pellucid::{Graph, Isa, Limits, Model, OptLimit, Options, PassFilter, Port, T
 use crate::output::notice;
 use crate::{Result, inputs, random};
 
+// Copies of those in examples/digits, because a package holds only its own folder.
 const DIGITS_MODEL: &[u8] = include_bytes!("../digits/model.onnx");
 const DIGITS_INPUT: &[u8] = include_bytes!("../digits/input.npy");
 

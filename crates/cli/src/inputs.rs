@@ -56,17 +56,21 @@ fn name_the_unnamed(tensors: &mut [(String, Tensor)], ports: &[Port]) -> Result<
     Ok(())
 }
 
-/// Converts floats to floats, and whole numbers to whole numbers that can hold them. Anything else
-/// is left for the model to refuse.
+/// Converts floats to floats and whole numbers to whole numbers, if the new type has the range.
+/// Anything else is left for the model to refuse.
 fn convert(name: &str, wanted: DType, tensor: Tensor) -> Result<Tensor> {
     let found = tensor.dtype();
     if found == wanted || found.is_float() != wanted.is_float() {
         return Ok(tensor);
     }
     let converted = tensor.cast(wanted);
-    // Going there and back keeps the bits of a number whose sign was lost.
-    let same = || converted.cast(found) == tensor && converted.to_f64() == tensor.to_f64();
-    if !wanted.is_float() && !same() {
+    let mut pairs = tensor.to_f64().into_iter().zip(converted.to_f64());
+    let in_range = match wanted.is_float() {
+        true => pairs.all(|(old, new)| old.is_finite() == new.is_finite()),
+        // Going there and back keeps the bits of a number whose sign was lost.
+        false => pairs.all(|(old, new)| old == new) && converted.cast(found) == tensor,
+    };
+    if !in_range {
         Err(format!("input {name:?}: expected {wanted}, found {found} with values beyond it"))?;
     }
     notice(format_args!("input {name:?}: converted from {found} to {wanted}"));

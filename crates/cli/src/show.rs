@@ -42,8 +42,14 @@ enum Stage {
 impl Args {
     pub fn run(&self) -> Result<Status> {
         let graph = self.model.graph()?;
-        if self.stage == Some(Stage::Source) && !self.json {
-            print(graph.nodes().iter().map(source_line).join("\n"))?;
+        if self.stage == Some(Stage::Source) {
+            let (inputs, outputs, nodes) = (graph.inputs(), graph.outputs(), graph.nodes());
+            match self.json {
+                true => print_json(&json!({
+                    "name": graph.name(), "inputs": inputs, "outputs": outputs, "nodes": nodes,
+                })),
+                false => print(nodes.iter().map(source_line).join("\n")),
+            }?;
             return Ok(Status::Done);
         }
         let model = self.model.compile(&graph)?;

@@ -3,6 +3,7 @@
 use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use itertools::Itertools;
 use pellucid_source::{self as source, Declared, ValueId};
 
 use crate::{DType, Dim, Error, Graph, Handle, Result, Tensor};
@@ -137,7 +138,17 @@ impl GraphBuilder {
             let message = "expected values of this builder, found one of another".to_owned();
             return Err(Error::Node { node: None, message });
         }
-        // The reader of files checks names and scopes, and numbers the handles.
+        let source::Graph { inputs, outputs, .. } = &self.model.graph;
+        let ports = inputs.iter().chain(outputs).unique_by(|port| (&port.name, port.value));
+        let names = ports.map(|port| &port.name);
+        let (empty, twice) =
+            (names.clone().find(|name| name.is_empty()), names.duplicates().next());
+        if let Some(name) = empty.or(twice) {
+            let message =
+                format!("expected a name of its own for each input and output, found {name:?}");
+            return Err(Error::Node { node: None, message });
+        }
+        // The reader of files checks scopes, and numbers the handles.
         Graph::from_bytes(pellucid_onnx::write_model(&self.model))
     }
 

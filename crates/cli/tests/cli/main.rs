@@ -1,4 +1,7 @@
 //! The `pellucid` command, run as a child process.
 
+mod bench;
+mod inputs;
 mod passes;
+mod show;
 mod support;
