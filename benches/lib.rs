@@ -1,0 +1,6 @@
+//! Graphs for the benchmarks, which are built in Rust and so need no download.
+
+pub mod graphs;
+mod net;
+
+pub use net::{Net, waves};
