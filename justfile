@@ -26,6 +26,10 @@ zoo *models: _venv
 compare *args: _venv _release
     {{ python }} scripts/zoo/compare.py target/zoo {{ binary }} {{ args }}
 
+# Check zoo models, minilm by default, with each pass alone, each removed and at every tenth limit
+switches *models: _venv _release
+    {{ python }} scripts/zoo/switches.py target/zoo {{ binary }} {{ models }}
+
 # Run ONNX's own operator tests
 conformance: _release
     scripts/conformance/run {{ binary }}
