@@ -163,7 +163,7 @@ impl Emitter {
         self.constant(Tensor::vector(axes.iter().map(|&axis| axis as i64).collect()))
     }
 
-    /// `op` is Add, Sub, Mul, Div or Mod.
+    /// `op` is Add, Sub, Mul or Div.
     pub fn arithmetic(&self, op: &str, a: impl Into<Int>, b: impl Into<Int>) -> Int {
         let (a, b) = (a.into(), b.into());
         let folded = match (op, a, b) {
@@ -171,7 +171,6 @@ impl Emitter {
             ("Sub", Int::Fixed(a), Int::Fixed(b)) => a.checked_sub(b),
             ("Mul", Int::Fixed(a), Int::Fixed(b)) => a.checked_mul(b),
             ("Div", Int::Fixed(a), Int::Fixed(b)) => a.checked_div(b),
-            ("Mod", Int::Fixed(a), Int::Fixed(b @ 1..)) => Some(a.rem_euclid(b)),
             ("Add", Int::Fixed(0), other) | ("Mul", Int::Fixed(1), other) => return other,
             _ => None,
         };

@@ -20,17 +20,25 @@ const NO_GRAD: &str = "higher_order.wrap_with_set_grad_enabled";
 const AUTOCAST: &str = "higher_order.wrap_with_autocast";
 const COND: &str = "higher_order.cond";
 
+const STATE: &str = "a weight or buffer that would keep state between runs (was eval() called?)";
+
 /// A graph that is being read.
 struct Scope<'a> {
     graph: &'a schema::Graph,
     /// `None` is a result that its operator's rule does not compute.
     names: HashMap<&'a str, Option<Binding<'a>>>,
     depth: usize,
+    /// Goes before the names of its values. A branch uses names that its parent has too.
+    prefix: String,
 }
 
 impl<'a> Scope<'a> {
     fn new(graph: &'a schema::Graph, depth: usize) -> Self {
-        Self { graph, names: HashMap::new(), depth }
+        Self { graph, names: HashMap::new(), depth, prefix: String::new() }
+    }
+
+    fn qualified(&self, name: &str) -> String {
+        format!("{}{name}", self.prefix)
     }
 
     fn find(&self, name: &str) -> Result<Binding<'a>> {
@@ -151,6 +159,7 @@ pub(crate) fn model(
             "user_output" => returned.push(output),
             // The caller's inputs are never written to.
             "user_input_mutation" => {}
+            "buffer_mutation" => return Err(unsupported!("the program writes to {STATE}")),
             kind => return Err(unsupported!("the program has an output of the kind {kind:?}")),
         }
     }
@@ -217,7 +226,7 @@ impl<'a> Reader<'a> {
                 let found = format_args!("{}{:?}", weight.dtype(), weight.shape());
                 return Err(invalid!("expected {name:?} as the graph describes it, found {found}"));
             }
-            self.memory.protect(binding, "a weight or buffer that would keep state between runs");
+            self.memory.protect(binding, STATE);
         }
         scope.define(name, Some(binding))?;
         Ok(operand)
@@ -236,7 +245,8 @@ impl<'a> Reader<'a> {
             let mut operand = self.memory.read(scope.find(name)?, &self.emitter)?;
             // A view of something that was written to later is made again, by a node of its own.
             if operand.id >= first {
-                operand.id = self.emitter.publish(operand.id, &format!("{name}.final"), first);
+                operand.id =
+                    self.emitter.publish(operand.id, &(scope.qualified(name) + ".final"), first);
                 self.handles += 1;
                 let node = Node::new(Handle(self.handles), "output", 0, &[], &[operand.id]);
                 nodes.push(self.complete(Node { domain: "torch".to_owned(), ..node }, first)?);
@@ -330,7 +340,7 @@ impl<'a> Reader<'a> {
         let results = self.all_described(&exported.outputs, scope.graph)?;
         let values = rule.apply(&self.emitter, &args, &results)?;
         let publish = |(&Output { name, dtype, meta }, id)| Operand {
-            id: self.emitter.publish(id, name, first),
+            id: self.emitter.publish(id, &scope.qualified(name), first),
             dtype,
             meta,
         };
@@ -343,7 +353,7 @@ impl<'a> Reader<'a> {
         };
         let bindings = match (rule.sharing(&args, &results), source, operands.as_slice()) {
             (Sharing::Write, Some(target), &[result]) => {
-                let name = |storage: &str| format!("{}.{storage}", node.name);
+                let name = |storage: &str| format!("{}.{storage}", scope.qualified(&node.name));
                 let publish = |id, storage: &str| self.emitter.publish(id, &name(storage), first);
                 let whole = self.memory.write(target, result.id, &self.emitter, publish)?;
                 node.outputs.extend(whole.map(Some));
@@ -379,7 +389,8 @@ impl<'a> Reader<'a> {
         if inputs.len() != operands.len() {
             return Err(invalid!("expected {} operands, found {}", inputs.len(), operands.len()));
         }
-        let mut scope = Scope::new(graph, outer.depth + 1);
+        let mut scope =
+            Scope { prefix: outer.prefix.clone(), ..Scope::new(graph, outer.depth + 1) };
         for ((name, _), &binding) in inputs.into_iter().zip(operands) {
             scope.define(name, Some(binding))?;
         }
@@ -412,7 +423,7 @@ impl<'a> Reader<'a> {
             let mut binding = inner.find(inner_name)?;
             if name != inner_name {
                 let mut operand = self.memory.read(binding, &self.emitter)?;
-                operand.id = self.emitter.publish(operand.id, name, first);
+                operand.id = self.emitter.publish(operand.id, &scope.qualified(name), first);
                 node.outputs.push(Some(operand.id));
                 binding = self.memory.same(binding, operand);
             }
@@ -438,6 +449,7 @@ impl<'a> Reader<'a> {
         let mut branches = Vec::new();
         for (name, branch) in [("then_branch", then), ("else_branch", otherwise)] {
             let (mut inner, mut nodes) = (self.enter(&branch.graph, &operands, scope)?, Vec::new());
+            inner.prefix = scope.qualified(&branch.name) + ".";
             let writes = self.memory.contents(&operands);
             self.nodes(&mut inner, &mut nodes)?;
             let outputs = self.outputs(&branch.graph.outputs, &inner, &mut nodes)?;
@@ -452,7 +464,7 @@ impl<'a> Reader<'a> {
 
         let mut outputs = Vec::new();
         for Output { name, dtype, meta } in self.all_described(&exported.outputs, scope.graph)? {
-            let id = self.emitter.value(name, None);
+            let id = self.emitter.value(&scope.qualified(name), None);
             scope.define(name, Some(self.memory.fresh(name, Operand { id, dtype, meta })))?;
             outputs.push(id);
         }

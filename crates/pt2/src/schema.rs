@@ -99,6 +99,7 @@ pub enum Argument {
 
 #[derive(Deserialize)]
 pub struct Subgraph {
+    pub name: String,
     pub graph: Graph,
 }
 

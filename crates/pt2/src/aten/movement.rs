@@ -235,9 +235,16 @@ fn repeat_interleave(c: &Call) -> Result<ValueId> {
 
 fn roll(c: &Call) -> Result<ValueId> {
     let (x, shifts, axes) = (c.input()?, c.shape("shifts")?, c.axis_list("dims")?);
-    let rotate = |x, axis, size, shift| {
-        let cut = c.arithmetic("Mod", c.arithmetic("Sub", size, shift), size);
-        c.concat(&[c.slice(x, axis, cut, END), c.slice(x, axis, 0, cut)], axis)
+    let rotate = |x, axis, size, shift| match (c.arithmetic("Sub", size, shift), size) {
+        (Int::Fixed(cut), Int::Fixed(size)) => {
+            let cut = cut.rem_euclid(size.max(1));
+            c.concat(&[c.slice(x, axis, cut, END), c.slice(x, axis, 0, cut)], axis)
+        }
+        // Shape inference could not tell that two such slices add up to the whole.
+        (cut, _) => {
+            let positions = c.op("Add", [c.iota(size), c.scalar(cut)]);
+            c.along("Gather", [x, c.op("Mod", [positions, c.scalar(size)])], axis)
+        }
     };
     if let ([shift], []) = (shifts.as_slice(), axes.as_slice()) {
         let sizes = c.sizes(x);
