@@ -1,0 +1,44 @@
+//! `pellucid._native`: the engine's calls, which the Python package wraps.
+//!
+//! Results that the command line has as JSON cross over as that JSON.
+
+#![cfg(feature = "extension")]
+
+mod arrays;
+mod debug;
+mod error;
+mod log;
+mod model;
+mod switches;
+
+use pyo3::prelude::*;
+
+use error::Result;
+
+/// Does `work` without the GIL, and then hands what it logged to Python's logging.
+fn released<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    log::forwarded(py, || py.detach(work))?
+}
+
+fn json(value: &impl serde::Serialize) -> Result<String> {
+    Ok(serde_json::to_string(value)
+        .map_err(|error| pellucid::Error::Internal(error.to_string()))?)
+}
+
+#[pymodule]
+mod _native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::debug::{Comparison, Inspector, bisect, diff};
+    #[pymodule_export]
+    use crate::model::{Cancellation, Model};
+    #[pymodule_export]
+    use crate::switches::{OptimizeGuard, optimize, passes, set_optimize};
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        crate::log::install();
+        module.add("__version__", env!("CARGO_PKG_VERSION"))
+    }
+}

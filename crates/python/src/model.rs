@@ -1,0 +1,149 @@
+//! A compiled model, and its runs.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use pellucid::{Error, Location, Run, Tap};
+use pellucid_tensor::SharedBytes;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict};
+use serde_json::json;
+
+use crate::arrays::{Array, Feed, to_array};
+use crate::error::{Exception, Result};
+use crate::switches::Settings;
+use crate::{json, released};
+
+#[derive(Default)]
+#[pyclass(frozen)]
+pub struct Cancellation(Arc<AtomicBool>);
+
+#[pymethods]
+impl Cancellation {
+    #[new]
+    fn new() -> Self {
+        Self::default()
+    }
+
+    #[getter]
+    fn get_requested(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    #[setter]
+    fn set_requested(&self, requested: bool) {
+        self.0.store(requested, Ordering::Relaxed);
+    }
+}
+
+pub fn taps(selectors: &[String]) -> Result<Vec<Tap>> {
+    selectors.iter().map(|selector| selector.parse().map_err(Exception::argument)).collect()
+}
+
+#[pyclass(frozen)]
+pub struct Model {
+    pub model: pellucid::Model,
+    /// The contents of its file, kept for pickling since the file may be gone by then.
+    file: Contents,
+}
+
+enum Contents {
+    Opened(SharedBytes),
+    Given(Py<PyBytes>),
+}
+
+type Files<'py> = Vec<(String, Bound<'py, PyBytes>)>;
+
+#[pymethods]
+impl Model {
+    #[staticmethod]
+    fn load(py: Python<'_>, path: PathBuf, settings: Settings) -> Result<Self> {
+        released(py, || {
+            let model = settings.options()?.load(&path)?;
+            Ok(Self {
+                model,
+                file: Contents::Opened(SharedBytes::open(&path).map_err(PyErr::from)?),
+            })
+        })
+    }
+
+    #[staticmethod]
+    fn from_bytes(contents: Bound<'_, PyBytes>, settings: Settings) -> Result<Self> {
+        let bytes = contents.as_bytes();
+        let model = released(contents.py(), || Ok(settings.options()?.load_bytes(bytes)?))?;
+        Ok(Self { model, file: Contents::Given(contents.unbind()) })
+    }
+
+    /// The contents of its file, and of those with its external data by their relative paths.
+    fn files<'py>(&self, py: Python<'py>) -> (Bound<'py, PyBytes>, Files<'py>) {
+        let file = match &self.file {
+            Contents::Opened(bytes) => PyBytes::new(py, bytes),
+            Contents::Given(bytes) => bytes.bind(py).clone(),
+        };
+        let external = self.model.graph().source().external_data.iter();
+        (file, external.map(|(path, bytes)| (path.clone(), PyBytes::new(py, bytes))).collect())
+    }
+
+    fn describe(&self, py: Python<'_>) -> Result<String> {
+        released(py, || {
+            let (model, graph) = (&self.model, self.model.graph());
+            let untyped =
+                model.outputs().iter().any(|port| port.dtype.is_none() || port.shape.is_none());
+            let plan = if untyped { model.compile()? } else { None };
+            json(&json!({
+                "inputs": model.inputs(),
+                "outputs": plan.map_or_else(|| model.outputs().to_vec(), |plan| plan.outputs()),
+                "name": graph.name(),
+                "metadata": graph.source().metadata,
+            }))
+        })
+    }
+
+    /// The outputs in these positions.
+    fn run<'py>(
+        &self,
+        positions: Vec<usize>,
+        feed: &Bound<'py, PyDict>,
+        cancellation: Option<&Cancellation>,
+    ) -> Result<Vec<Array<'py>>> {
+        let outputs = Feed::new(feed, self.model.inputs())?.lend(|inputs| {
+            Ok(match cancellation {
+                Some(flag) => self.model.run_with(inputs, Run::new().cancel_on(flag.0.clone())),
+                None => self.model.run(inputs),
+            }?)
+        })?;
+        let array = |position| {
+            let tensor = outputs.tensors().get(position);
+            let tensor = tensor.ok_or_else(|| Error::Internal(format!("no output {position}")))?;
+            Ok(to_array(feed.py(), tensor)?)
+        };
+        positions.into_iter().map(array).collect()
+    }
+
+    /// The name of each selected value, whether it is exact, and its elements.
+    fn tap<'py>(
+        &self,
+        feed: &Bound<'py, PyDict>,
+        selectors: Vec<String>,
+    ) -> Result<Vec<(String, bool, Array<'py>)>> {
+        let (taps, mut values) = (taps(&selectors)?, Vec::new());
+        Feed::new(feed, self.model.inputs())?.lend(|inputs| {
+            let run = Run::watched(&taps, |value| {
+                let trips = value.iteration.iter().map(|trip| format!("@{trip}"));
+                let name = value.name.to_owned() + &trips.collect::<String>();
+                values.push((name, *value.location == Location::Exact, value.tensor.to_tensor()));
+            });
+            Ok(self.model.run_with(inputs, run)?)
+        })?;
+        let convert = |(name, exact, tensor)| Ok((name, exact, to_array(feed.py(), &tensor)?));
+        values.into_iter().map(convert).collect()
+    }
+
+    /// The origin as JSON and as text.
+    fn check_nan(&self, feed: &Bound<'_, PyDict>) -> Result<Option<(String, String)>> {
+        let feed = Feed::new(feed, self.model.inputs())?;
+        let origin = feed.lend(|inputs| Ok(self.model.check_nan(inputs)?))?;
+        origin.map(|origin| Ok((json(&origin)?, origin.to_string()))).transpose()
+    }
+}

@@ -1,0 +1,72 @@
+//! What decides how a model is compiled.
+
+use std::collections::BTreeMap;
+
+use pellucid::Options;
+use pyo3::prelude::*;
+
+use crate::error::{Exception, Result};
+use crate::{json, log};
+
+/// The fields of `SessionOptions` that reach the engine.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct Settings {
+    threads: usize,
+    optimize: Option<bool>,
+    passes: Option<String>,
+    opt_limit: Option<String>,
+    dims: BTreeMap<String, usize>,
+}
+
+impl Settings {
+    pub fn options(self) -> Result<Options> {
+        let wrong = |name| move |error| Exception::argument(format_args!("{name}: {error}"));
+        let mut options = Options::new();
+        if self.threads > 0 {
+            options = options.threads(self.threads);
+        }
+        if let Some(enabled) = self.optimize {
+            options = options.optimize(enabled);
+        }
+        if let Some(passes) = self.passes {
+            options = options.passes(passes.parse().map_err(wrong("passes"))?);
+        }
+        if let Some(limit) = self.opt_limit {
+            options = options.opt_limit(limit.parse().map_err(wrong("opt_limit"))?);
+        }
+        Ok(self.dims.into_iter().fold(options, |options, (name, size)| options.dim(name, size)))
+    }
+}
+
+/// Whether this thread optimizes: what `set_optimize` last set, or else `PELLUCID_OPTIMIZE`.
+#[pyfunction]
+pub fn optimize() -> bool {
+    pellucid::optimize()
+}
+
+/// Turns optimization on or off for this thread. A session follows at its next run.
+#[pyfunction]
+pub fn set_optimize(py: Python<'_>, enabled: bool) -> PyResult<()> {
+    log::forwarded(py, || pellucid::set_optimize(enabled))
+}
+
+#[pyfunction]
+pub fn passes() -> Result<String> {
+    json(&pellucid::passes())
+}
+
+#[pyclass(unsendable)]
+pub struct OptimizeGuard(Option<pellucid::OptimizeGuard>);
+
+#[pymethods]
+impl OptimizeGuard {
+    #[new]
+    fn new(py: Python<'_>, enabled: bool) -> PyResult<Self> {
+        log::forwarded(py, || Self(Some(pellucid::OptimizeGuard::new(enabled))))
+    }
+
+    fn restore(&mut self, py: Python<'_>) -> PyResult<()> {
+        log::forwarded(py, || self.0 = None)
+    }
+}
