@@ -34,6 +34,18 @@ switches *models: _venv _release
 conformance: _release
     scripts/conformance/run {{ binary }}
 
+# Check .pt2 models against eager PyTorch at every node, and time their ONNX twins: [MODEL ...]
+pt2 *args: _venv _release
+    {{ python }} scripts/zoo/pt2.py target/pt2 {{ binary }} {{ args }}
+
+# Build the Python wheel, and run its tests and mypy
+python-check:
+    crates/python/check
+
+# The same, with the tests that need PyTorch and Ray (6 GB of Python packages)
+python-all:
+    crates/python/check --all
+
 _release:
     cargo build --release
 
