@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
-use pellucid::{FileSink, Inputs, Level, Model, NanOrigin, Run, Statistics, Tap, Tensors, Tracer};
+use pellucid::{FileSink, Inputs, Level, LocatedValue, Location, Model, NanOrigin, Plan, Run};
+use pellucid::{Statistics, Tap, Tensors, Tracer};
 use serde_json::json;
 
 use crate::flags::{ModelFlags, seconds};
@@ -76,6 +77,13 @@ impl Args {
             Some(model) if self.dump != DumpFlags::default() => self.record(model, inputs)?,
             Some(model) => self.repeat(|| model.run_with(inputs, self.timed(Run::new())))?,
         };
+        if self.check_nan {
+            for (name, _) in feed.iter().filter(|(_, fed)| Statistics::of(fed.view()).nans > 0) {
+                notice(format_args!(
+                    "warning: input {name:?} holds NaN, which no node is blamed for"
+                ));
+            }
+        }
         if let Some(path) = &self.output {
             outputs.write(path)?;
         }
@@ -104,6 +112,11 @@ impl Args {
         let path = flags.etdump_path.as_deref().unwrap_or(Path::new("etdump.etdp"));
         let beside = || path.with_file_name("debug_output.bin");
         let buffer = flags.debug_output_path.clone().unwrap_or_else(beside);
+        if std::path::absolute(path).ok() == std::path::absolute(&buffer).ok() {
+            let path = path.display();
+            return Err(format!("{path}: the dump and its debug buffer need a file each").into());
+        }
+        explain_taps(&model.plan_for(inputs)?, &flags.taps)?;
         let sink = FileSink::create(&buffer)?.with_cap(flags.debug_buffer_size.unwrap_or(u64::MAX));
         let mut tracer = Tracer::with_sink(flags.level(), sink);
         let outputs = self.repeat(|| model.run_with(inputs, self.timed(Run::traced(&mut tracer))));
@@ -157,10 +170,28 @@ impl Args {
     }
 }
 
+/// Tells why a selector gives fewer values than it seems to ask for.
+fn explain_taps(plan: &Plan, taps: &[Tap]) -> Result<()> {
+    for tap in taps {
+        if plan.values(std::slice::from_ref(tap))?.is_empty() {
+            notice(format_args!("warning: --tap {tap} selects no value"));
+        }
+    }
+    for LocatedValue { handle, name, location, .. } in plan.values(taps)? {
+        if let Location::Gone { pass, reason } = location {
+            notice(format_args!("{name:?} (handle {handle}) was removed by {pass}: {reason}"));
+        }
+    }
+    Ok(())
+}
+
 impl DumpFlags {
     fn level(&self) -> Level {
         match self {
-            Self { taps, .. } if !taps.is_empty() => Level::Taps(taps.clone()),
+            Self { taps, .. } if !taps.is_empty() => {
+                let outputs = self.dump_outputs || self.dump_intermediate_outputs;
+                Level::Taps(taps.iter().cloned().chain(outputs.then_some(Tap::Outputs)).collect())
+            }
             Self { dump_intermediate_outputs: true, .. } => Level::Intermediates,
             Self { dump_outputs: true, .. } => Level::Outputs,
             _ => Level::Timings,

@@ -1,5 +1,6 @@
 //! From a writer's log to the FlatBuffer.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -31,17 +32,15 @@ pub fn dump(
     });
     let epoch = starts.min().unwrap_or_else(Instant::now);
     let mut encoder = Encoder { builder: FlatBufferBuilder::new(), log, memory, epoch };
-    let labels: Vec<Vec<Label>> = (log.manifests.iter())
-        .map(|manifest| manifest.kernels.iter().enumerate().map(Label::new).collect())
-        .collect();
+    let plans: Vec<_> = log.manifests.iter().map(|manifest| Plan::new(manifest)).collect();
 
     let (mut blocks, mut runs) = (Vec::new(), Vec::new());
     for (number, &(manifest, first)) in log.runs.iter().enumerate() {
         let end = log.runs.get(number + 1).map_or(log.records.len(), |next| next.1);
         // The stock Inspector breaks on a block whose list of events is empty.
         if first < end {
-            let plan = Plan { manifest: &log.manifests[manifest], labels: &labels[manifest] };
-            let (block, events) = encoder.run(number, plan, &log.records[first..end])?;
+            let (block, events) =
+                encoder.run(number, &plans[manifest], &log.records[first..end])?;
             blocks.push(block);
             runs.push(RunNotes { manifest, events });
         }
@@ -78,10 +77,19 @@ impl Label {
     }
 }
 
-#[derive(Clone, Copy)]
 struct Plan<'a> {
     manifest: &'a Manifest,
-    labels: &'a [Label],
+    labels: Vec<Label>,
+    /// The kernel that outputs each value, for those that are not inside of one.
+    stored_by: HashMap<u32, usize>,
+}
+
+impl<'a> Plan<'a> {
+    fn new(manifest: &'a Manifest) -> Self {
+        let kernels = || manifest.kernels.iter().enumerate();
+        let stored = kernels().flat_map(|(index, k)| k.values.iter().map(move |&id| (id, index)));
+        Self { manifest, labels: kernels().map(Label::new).collect(), stored_by: stored.collect() }
+    }
 }
 
 struct Encoder<'a> {
@@ -100,7 +108,7 @@ impl<'a> Encoder<'a> {
     fn run(
         &mut self,
         number: usize,
-        plan: Plan<'_>,
+        plan: &Plan<'_>,
         records: &[Record],
     ) -> Result<(WIPOffset<wire::RunData<'a>>, Vec<Note>), DumpError> {
         let (mut events, mut notes) = (Vec::new(), Vec::new());
@@ -121,8 +129,8 @@ impl<'a> Encoder<'a> {
         Ok((wire::RunData::create(&mut self.builder, &args), notes))
     }
 
-    fn record(&mut self, plan: Plan<'_>, record: &Record) -> Encoded<'a> {
-        let Plan { manifest, labels } = plan;
+    fn record(&mut self, plan: &Plan<'_>, record: &Record) -> Encoded<'a> {
+        let Plan { manifest, labels, stored_by } = plan;
         match record {
             Record::Kernel { index, iteration, start, end } => {
                 let iteration = self.log.iterations[iteration.clone()].to_vec();
@@ -145,15 +153,13 @@ impl<'a> Encoder<'a> {
             Record::Value { id, kernel, iteration, tensor } => {
                 let iteration = self.log.iterations[iteration.clone()].to_vec();
                 let name = manifest.value(*id).map_or("", |value| &value.name);
-                let stores = |&index: &usize| {
-                    manifest.kernels.get(index).is_some_and(|kernel| kernel.values.contains(id))
-                };
-                let label = match kernel.filter(stores) {
+                let stored_by = stored_by.get(id).copied();
+                let label = match stored_by {
                     Some(index) => in_iteration(&labels[index].id, &iteration),
                     None => in_iteration(&format!("v{id} {name}"), &iteration),
                 };
                 let args = wire::DebugEventArgs {
-                    instruction_id: kernel.map_or(-1, |index| index as i32),
+                    instruction_id: stored_by.or(*kernel).map_or(-1, |index| index as i32),
                     delegate_debug_id_str: Some(self.builder.create_string(&label)),
                     name: Some(self.builder.create_string(name)),
                     ..Default::default()

@@ -1,7 +1,7 @@
 //! Writes and reads ETDump, ExecuTorch's file of timings and tensors.
 //!
 //! A [`Writer`] records runs, and hands tensor bytes to a [`DataSink`]. A [`Dump`] reads them back,
-//! or reads what ExecuTorch wrote. `docs/dump-format.md` describes the encoding.
+//! or reads what ExecuTorch wrote. `docs/dumps.md` describes the encoding.
 
 mod decode;
 mod dump;

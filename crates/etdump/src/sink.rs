@@ -188,6 +188,8 @@ pub struct FileSink {
     staged: Staged,
     used: u64,
     cap: u64,
+    /// Whether it was ever given a tensor, even one that it had no room for.
+    asked: bool,
     /// After a failed write the file's length is unknown, so no later offset could be trusted.
     failure: Option<(io::ErrorKind, String)>,
 }
@@ -197,7 +199,14 @@ impl FileSink {
     pub fn create(path: impl AsRef<Path>) -> Result<Self, DumpError> {
         let path = path.as_ref();
         let (staged, file) = Staged::create(path).map_err(DumpError::at(path))?;
-        Ok(Self { file: BufWriter::new(file), staged, used: 0, cap: u64::MAX, failure: None })
+        Ok(Self {
+            file: BufWriter::new(file),
+            staged,
+            used: 0,
+            cap: u64::MAX,
+            asked: false,
+            failure: None,
+        })
     }
 
     /// Makes the sink full at `bytes`.
@@ -220,6 +229,7 @@ impl FileSink {
 impl DataSink for FileSink {
     fn write(&mut self, bytes: &[u8]) -> Result<u64, SinkError> {
         let offset = self.used;
+        self.asked = true;
         if offset + bytes.len() as u64 > self.cap {
             return Err(SinkError::Full);
         }
@@ -234,7 +244,7 @@ impl DataSink for FileSink {
 
     fn flush(&mut self) -> io::Result<Option<PathBuf>> {
         // An unused sink must not replace the debug buffer of another dump.
-        if self.used == 0 && self.failure.is_none() {
+        if !self.asked {
             return Ok(None);
         }
         self.attempt(|sink| sink.file.flush().and_then(|()| sink.staged.commit()))?;

@@ -22,6 +22,7 @@ impl Staged {
             return Ok((Self { path, temporary: None }, file));
         }
         let (file, temporary) = tempfile::Builder::new()
+            .prefix("pellucid-")
             .suffix(".etdp.tmp")
             .make_in(path.parent().unwrap_or(&path), |name| File::create_new(name))?
             .into_parts();

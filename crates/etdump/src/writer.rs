@@ -1,5 +1,6 @@
 //! Recording runs.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::io::{self, Write};
 use std::ops::Range;
@@ -19,6 +20,8 @@ use crate::{DataSink, Dump, DumpError, Manifest, MemorySink, Overflow, SinkError
 pub struct Writer<S = MemorySink> {
     sink: S,
     log: Log,
+    /// The newest record of each value of this run, so that an output is not stored again.
+    written: HashMap<u32, usize>,
 }
 
 /// Everything but the tensors' bytes.
@@ -41,12 +44,14 @@ pub(crate) enum Record {
     End { start: Instant, end: Instant },
 }
 
+#[derive(Clone)]
 pub(crate) struct Written {
     pub dtype: DType,
     pub shape: Vec<usize>,
     pub place: Place,
 }
 
+#[derive(Clone)]
 pub(crate) enum Place {
     Empty,
     LeftOut,
@@ -89,7 +94,7 @@ impl<S: DataSink> Writer<S> {
     /// A writer whose tensor bytes go to `sink`.
     pub fn new(sink: S) -> Self {
         let needed_bytes = sink.used_bytes();
-        Self { sink, log: Log { needed_bytes, ..Log::default() } }
+        Self { sink, log: Log { needed_bytes, ..Log::default() }, written: HashMap::new() }
     }
 
     /// Starts a run of the plan that `manifest` describes.
@@ -102,6 +107,7 @@ impl<S: DataSink> Writer<S> {
             manifests.len() - 1
         });
         runs.push((index, records.len()));
+        self.written.clear();
     }
 
     /// Records a kernel's time. `iteration` counts the trips of enclosing loops, outermost first.
@@ -122,6 +128,7 @@ impl<S: DataSink> Writer<S> {
         tensor: TensorView<'_>,
     ) -> Result<(), DumpError> {
         let (tensor, iteration) = (self.store(tensor)?, self.log.keep(iteration));
+        self.written.insert(id, self.log.records.len());
         self.log.records.push(Record::Value { id, kernel, iteration, tensor });
         Ok(())
     }
@@ -129,7 +136,12 @@ impl<S: DataSink> Writer<S> {
     /// Records one of the model's outputs.
     #[doc(hidden)]
     pub fn output(&mut self, index: usize, tensor: TensorView<'_>) -> Result<(), DumpError> {
-        let tensor = self.store(tensor)?;
+        let Log { manifests, runs, records, .. } = &self.log;
+        let port = runs.last().and_then(|&(manifest, _)| manifests[manifest].outputs.get(index));
+        let tensor = match port.and_then(|port| records.get(*self.written.get(&port.value)?)) {
+            Some(Record::Value { tensor, .. }) => tensor.clone(),
+            _ => self.store(tensor)?,
+        };
         self.log.records.push(Record::Output { index, tensor });
         Ok(())
     }

@@ -65,7 +65,7 @@ pub use nan::NanOrigin;
 pub use options::{Options, Pass, passes};
 pub use plan::{Backend, Kernel, Listing, Plan, Rewrite};
 pub use port::{Dim, Port};
-pub use run::{Run, TappedValue};
+pub use run::{LocatedValue, Run, TappedValue};
 pub use tensors::{AsTensor, Inputs, Tensors};
 pub use tracer::{Level, Tracer};
 

@@ -1,14 +1,16 @@
 //! Finding the node where a NaN or an infinity first appears.
 
 use std::collections::{HashMap, HashSet};
-use std::fmt;
+use std::{fmt, iter};
 
+use itertools::Itertools;
 use pellucid_inspect::text::{number, plain};
 use pellucid_runtime::Observer;
 use pellucid_source::{self as source, Attribute, ValueId};
+use pellucid_tensor::{Element, with_element};
 use serde::Serialize;
 
-use crate::{Inputs, Model, Node, Result, Run, Statistics, Tap, TensorView};
+use crate::{Error, Inputs, Model, Node, Result, Run, Statistics, Tap, Tensor, TensorView};
 
 /// The node that [`Model::check_nan`] blames. It displays as a short report.
 #[derive(Clone, Debug, Serialize)]
@@ -57,39 +59,83 @@ pub(crate) fn origin(
     inputs: &Inputs<'_>,
     run: Run<'_>,
 ) -> Result<Option<NanOrigin>> {
-    let (graph, mut seen) = (model.graph(), Seen::default());
-    let run = Run::observed(&mut seen, &[Tap::All]).interrupted_by(run.into_interrupt()?);
-    let outputs = run.execute(model, inputs, None)?;
-
+    let (graph, interrupt) = (model.graph(), run.into_interrupt()?);
     let source = graph.source();
-    let mut fed = HashSet::new();
-    graph.bind(inputs, |views| {
-        for (port, view) in source.graph.inputs.iter().zip(views) {
-            fed.extend(view.map(|_| port.value));
-            let tensor = view.or(port.default.as_ref().map(|default| default.view()));
-            tensor.into_iter().for_each(|tensor| seen.record(port.value, &[], tensor));
-        }
-        Ok(())
-    })?;
-
-    let search = |fault| {
-        let mut search =
-            Search { source, seen: &seen, fault, varying: fed.clone(), spoilt: HashSet::new() };
-        search.first(&source.graph.nodes, 0)
+    // Shows `see` the constants and inputs among some values, then the others as a run makes them.
+    let watch = |ids: &[ValueId], see: &mut See<'_>| {
+        graph.bind(inputs, |views| {
+            let ports = source.graph.inputs.iter().zip(views);
+            let given = ports
+                .map(|(port, fed)| (port.value, fed.or(port.default.as_ref().map(Tensor::view))));
+            let constants =
+                ids.iter().map(|&id| (id, source[id].constant.as_ref().map(Tensor::view)));
+            for (id, tensor) in given.chain(constants) {
+                tensor.into_iter().for_each(|tensor| see(id, &[], tensor));
+            }
+            Ok(())
+        })?;
+        let computed = ids.iter().filter(|&&id| source[id].constant.is_none());
+        let taps = [Tap::Values(computed.map(|id| id.0).collect())];
+        Run::observed(Watch(see), &taps)
+            .interrupted_by(interrupt.clone())
+            .execute(model, inputs, None)
     };
-    let spoilt_output = || outputs.iter().any(|output| Statistics::of(output.view()).nans > 0);
-    let found = search(Fault::NotFinite).or_else(|| spoilt_output().then(|| search(Fault::Nan))?);
-    Ok(found.map(|Culprit { node, output, sighting }| {
-        let held = |id: ValueId| {
-            Some((source[id].name.clone(), seen.at(source, id, &sighting.iteration)?))
-        };
-        NanOrigin {
-            node: graph.describe(node),
-            iteration: sighting.iteration.clone(),
-            output: (source[output].name.clone(), sighting.statistics.clone()),
-            inputs: node.inputs.iter().flatten().copied().filter_map(held).collect(),
+
+    let mut first = Sightings::new();
+    let all: Vec<_> = (0..source.values.len() as u32).map(ValueId).collect();
+    let outputs = watch(&all, &mut |id, iteration, tensor| {
+        for fault in Fault::all_in(tensor) {
+            first.entry((id, fault)).or_insert_with(|| iteration.to_vec());
         }
+    })?;
+    let reached: HashSet<_> =
+        outputs.iter().flat_map(|output| Fault::all_in(output.view())).collect();
+
+    let fed = inputs.iter().map(|(name, _)| graph.input_position(name));
+    let fed: HashSet<_> = fed.map_ok(|index| source.graph.inputs[index].value).try_collect()?;
+    // What follows from constants alone may be a mask, and is to blame only for a spoilt output.
+    let search = |fault, spares_constants: bool| {
+        let mut search = Search { first: &first, fault, spares_constants, varying: fed.clone() };
+        (spares_constants || reached.contains(&fault))
+            .then(|| search.earliest(&source.graph.nodes, 0))?
+    };
+    let culprit = search(Fault::NotFinite, true)
+        .or_else(|| search(Fault::NotFinite, false))
+        .or_else(|| search(Fault::Nan, false));
+    let Some(Culprit { node, output, iteration }) = culprit else { return Ok(None) };
+
+    // Runs repeat to the bit, so a second one can look closely at just that node and trip.
+    let ids: Vec<_> = node.inputs.iter().flatten().copied().chain([output]).collect();
+    let mut held = HashMap::new();
+    watch(&ids, &mut |id, made, tensor| {
+        if iteration.starts_with(made) && ids.contains(&id) {
+            held.insert(id, Statistics::of(tensor));
+        }
+    })?;
+    let held = |id: &ValueId| Some((source[*id].name.clone(), held.get(id)?.clone()));
+    Ok(Some(NanOrigin {
+        node: graph.describe(node),
+        iteration: iteration.to_vec(),
+        output: held(&output).ok_or_else(|| Error::Internal("a value came only once".into()))?,
+        inputs: node.inputs.iter().flatten().filter_map(held).collect(),
     }))
+}
+
+type See<'a> = dyn FnMut(ValueId, &[usize], TensorView<'_>) + 'a;
+
+struct Watch<'a, 'b>(&'a mut See<'b>);
+
+impl Observer for Watch<'_, '_> {
+    fn value(
+        &mut self,
+        id: ValueId,
+        _kernel: Option<usize>,
+        iteration: &[usize],
+        tensor: TensorView<'_>,
+    ) -> Result<(), pellucid_runtime::Error> {
+        self.0(id, iteration, tensor);
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -99,98 +145,51 @@ enum Fault {
 }
 
 impl Fault {
-    fn is_in(self, statistics: &Statistics) -> bool {
-        statistics.nans > 0 || (self == Self::NotFinite && statistics.infinities > 0)
-    }
-
-    fn is_in_attribute(self, attribute: &Attribute) -> bool {
-        let is_fault = |x: &f32| x.is_nan() || (self == Self::NotFinite && x.is_infinite());
-        match attribute {
-            Attribute::Float(value) => is_fault(value),
-            Attribute::Floats(values) => values.iter().any(is_fault),
-            Attribute::Tensor(tensor) => self.is_in(&Statistics::of(tensor.view())),
-            _ => false,
-        }
-    }
-}
-
-#[derive(Clone)]
-struct Sighting {
-    iteration: Vec<usize>,
-    statistics: Statistics,
-}
-
-/// What the values of a run held. It does not grow with the trips of loops.
-#[derive(Default)]
-struct Seen {
-    /// Of each value, the last trip that matters: none after the first with any fault.
-    latest: HashMap<ValueId, Sighting>,
-    first: HashMap<(ValueId, Fault), Sighting>,
-    /// The trip of a loop in which a fault was first seen.
-    frozen: Option<Vec<usize>>,
-}
-
-impl Seen {
-    fn record(&mut self, id: ValueId, iteration: &[usize], tensor: TensorView<'_>) {
-        let sighting =
-            Sighting { iteration: iteration.to_vec(), statistics: Statistics::of(tensor) };
-        for fault in [Fault::NotFinite, Fault::Nan] {
-            if fault.is_in(&sighting.statistics) {
-                self.first.entry((id, fault)).or_insert_with(|| sighting.clone());
-                self.frozen =
-                    self.frozen.take().or((!iteration.is_empty()).then(|| iteration.to_vec()));
+    fn all_in(tensor: TensorView<'_>) -> impl Iterator<Item = Self> + use<> {
+        let (mut not_finite, mut nan) = (false, false);
+        with_element!(tensor.dtype(), T => {
+            for x in tensor.bytes().chunks_exact(size_of::<T>()).map(|x| T::read(x).to_f64()) {
+                not_finite |= !x.is_finite();
+                nan |= x.is_nan();
             }
-        }
-        if !self.latest.contains_key(&id)
-            || self.frozen.as_deref().is_none_or(|last| iteration <= last)
-        {
-            self.latest.insert(id, sighting);
-        }
+        });
+        not_finite.then_some(Self::NotFinite).into_iter().chain(nan.then_some(Self::Nan))
     }
 
-    /// What a value held in this trip, if that is known.
-    fn at(&self, source: &source::Model, id: ValueId, iteration: &[usize]) -> Option<Statistics> {
-        let sighting = self.latest.get(&id).filter(|seen| iteration.starts_with(&seen.iteration));
-        let constant = || Some(Statistics::of(source[id].constant.as_ref()?.view()));
-        sighting.map(|sighting| sighting.statistics.clone()).or_else(constant)
+    fn is_in(self, attribute: &Attribute) -> bool {
+        let tensor = match attribute {
+            Attribute::Float(value) => Tensor::scalar(*value),
+            Attribute::Floats(values) => Tensor::vector(values.clone()),
+            Attribute::Tensor(tensor) => tensor.clone(),
+            _ => return false,
+        };
+        Self::all_in(tensor.view()).contains(&self)
     }
 }
 
-impl Observer for &mut Seen {
-    fn value(
-        &mut self,
-        id: ValueId,
-        _kernel: Option<usize>,
-        iteration: &[usize],
-        tensor: TensorView<'_>,
-    ) -> Result<(), pellucid_runtime::Error> {
-        self.record(id, iteration, tensor);
-        Ok(())
-    }
-}
+/// The first trip in which a value held a fault. It does not grow with the trips of loops.
+type Sightings = HashMap<(ValueId, Fault), Vec<usize>>;
 
 struct Culprit<'a> {
     node: &'a source::Node,
     output: ValueId,
-    sighting: &'a Sighting,
+    iteration: &'a [usize],
 }
 
 struct Search<'a> {
-    source: &'a source::Model,
-    seen: &'a Seen,
+    first: &'a Sightings,
     fault: Fault,
-    /// The values that depend on the elements of the model's inputs.
+    spares_constants: bool,
+    /// The values that depend on the elements of the model's inputs, or on a loop's trip.
     varying: HashSet<ValueId>,
-    /// Inputs of subgraphs that may have been handed the fault.
-    spoilt: HashSet<ValueId>,
 }
 
 impl<'a> Search<'a> {
     /// The culprit of the earliest trip of the `depth` loops around `nodes`, and of those the
     /// first in order.
-    fn first(&mut self, nodes: &'a [source::Node], depth: usize) -> Option<Culprit<'a>> {
+    fn earliest(&mut self, nodes: &'a [source::Node], depth: usize) -> Option<Culprit<'a>> {
         let culprits = nodes.iter().filter_map(|node| self.blame(node, depth));
-        culprits.min_by_key(|culprit| culprit.sighting.iteration.get(..depth))
+        culprits.min_by_key(|culprit| culprit.iteration.get(..depth))
     }
 
     fn blame(&mut self, node: &'a source::Node, depth: usize) -> Option<Culprit<'a>> {
@@ -200,36 +199,30 @@ impl<'a> Search<'a> {
         if varies {
             self.varying.extend(node.outputs.iter().flatten());
         }
-        let mut nested = None;
-        for graph in node.subgraphs() {
-            let ports = || graph.inputs.iter().map(|port| port.value);
-            self.varying.extend(ports().filter(|_| varies));
-            if node.inputs.iter().flatten().any(|&id| self.holds_fault(id, &[usize::MAX])) {
-                self.spoilt.extend(ports());
-            }
-            nested = nested.or(self.first(&graph.nodes, depth + usize::from(node.op != "If")));
+
+        // Nodes that only spell out an operator share its handle, and are not the user's.
+        let expansion = node.expansion.as_deref().unwrap_or_default();
+        if expansion.iter().any(|inner| inner.handle != node.handle) {
+            return self.earliest(expansion, depth);
         }
-        if node.subgraphs().next().is_some() || (!varies && self.fault == Fault::NotFinite) {
-            return nested;
+        let control = iter::once(node).chain(expansion);
+        let mut bodies =
+            control.flat_map(|n| n.subgraphs().map(move |graph| (n, graph))).peekable();
+        if bodies.peek().is_some() {
+            let culprits = bodies.filter_map(|(control, graph)| {
+                self.varying.extend(graph.inputs.iter().map(|port| port.value));
+                self.earliest(&graph.nodes, depth + usize::from(control.op != "If"))
+            });
+            return culprits.min_by_key(|culprit| culprit.iteration.get(..depth));
         }
 
-        let spoilt = |&id: &ValueId| Some((id, self.seen.first.get(&(id, self.fault))?));
-        let (output, sighting) = node.outputs.iter().flatten().find_map(spoilt)?;
-        let mut handed = read.iter().any(|&id| self.holds_fault(id, &sighting.iteration));
+        let first = |id: ValueId| self.first.get(&(id, self.fault));
+        let spoilt = node.outputs.iter().flatten().filter_map(|&id| Some((first(id)?, id)));
+        let (iteration, output) = spoilt.min().filter(|_| varies || !self.spares_constants)?;
+        let mut handed = read.iter().any(|&id| first(id).is_some_and(|seen| seen <= iteration));
         node.walk(&mut |node| {
-            handed |= node.attributes.0.values().any(|value| self.fault.is_in_attribute(value));
+            handed |= node.attributes.0.values().any(|value| self.fault.is_in(value));
         });
-        (!handed).then_some(Culprit { node, output, sighting })
-    }
-
-    fn holds_fault(&self, id: ValueId, by_iteration: &[usize]) -> bool {
-        let constant = self.source[id].constant.as_ref();
-        self.spoilt.contains(&id)
-            || self
-                .seen
-                .first
-                .get(&(id, self.fault))
-                .is_some_and(|seen| *seen.iteration <= *by_iteration)
-            || constant.is_some_and(|constant| self.fault.is_in(&Statistics::of(constant.view())))
+        (!handed).then_some(Culprit { node, output, iteration })
     }
 }

@@ -24,7 +24,7 @@ use crate::{Handle, Model, Port, Result};
 #[derive(Clone)]
 pub struct Plan {
     model: Model,
-    plan: Arc<pellucid_runtime::Plan>,
+    pub(crate) plan: Arc<pellucid_runtime::Plan>,
 }
 
 /// One change that a pass made to the graph.

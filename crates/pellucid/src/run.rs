@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
+use itertools::Itertools;
 use pellucid_etdump::Manifest;
 use pellucid_runtime::{Observer, State};
 use pellucid_source::{Interrupt, ValueId};
 
-use crate::{DataSink, Error, Handle, Inputs, Location, Model, Result};
+use crate::{DataSink, Error, Handle, Inputs, Location, Model, Plan, Result};
 use crate::{Tap, Tensor, TensorView, Tracer};
 
 /// Who looks at a run, and what ends it early; for [`Model::run_with`].
@@ -47,6 +48,35 @@ pub struct TappedValue<'a> {
     pub iteration: &'a [usize],
     /// Its elements, in the model's own shape and layout.
     pub tensor: TensorView<'a>,
+}
+
+/// A value of the model, as [`Plan::values`] lists it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct LocatedValue<'a> {
+    /// The node that makes it.
+    pub handle: Handle,
+    /// The model's name for it.
+    pub name: &'a str,
+    /// Whether a tap gives the run's own bits, a recomputation or nothing, and which pass is why.
+    pub location: &'a Location,
+}
+
+impl<'a> LocatedValue<'a> {
+    fn find(manifest: &'a Manifest, id: ValueId) -> Option<Self> {
+        let value = manifest.value(id.0)?;
+        Some(Self { handle: Handle(value.handle?), name: &value.name, location: &value.location })
+    }
+}
+
+impl Plan {
+    /// The values that any of `taps` selects, in order of handle. Dead ones, which no run shows,
+    /// are among them.
+    pub fn values(&self, taps: &[Tap]) -> Result<Vec<LocatedValue<'_>>> {
+        let selected = self.plan.selected(taps)?.into_iter();
+        let values = selected.filter_map(|id| LocatedValue::find(self.plan.manifest(), id));
+        Ok(values.sorted_by_key(|value| value.handle).collect())
+    }
 }
 
 impl<'a> Run<'a> {
@@ -148,10 +178,8 @@ impl<F: FnMut(TappedValue<'_>)> Observer for Callback<F> {
         iteration: &[usize],
         tensor: TensorView<'_>,
     ) -> Result<(), pellucid_runtime::Error> {
-        if let Some(value) = self.manifest.as_ref().and_then(|manifest| manifest.value(id.0))
-            && let Some(handle) = value.handle.map(Handle)
-        {
-            let (name, location) = (&value.name, &value.location);
+        let value = self.manifest.as_ref().and_then(|manifest| LocatedValue::find(manifest, id));
+        if let Some(LocatedValue { handle, name, location }) = value {
             (self.callback)(TappedValue { handle, name, location, iteration, tensor });
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use pellucid_etdump::{Manifest, Writer};
+use pellucid_etdump::{Dump, Manifest, Writer};
 use pellucid_runtime::Observer;
 use pellucid_source::ValueId;
 
@@ -22,7 +22,7 @@ pub enum Level {
     Outputs,
     /// The outputs and every intermediate value, those inside fused kernels too.
     Intermediates,
-    /// The outputs and the values that any of these selects.
+    /// Only the values that any of these selects. [`Tap::Outputs`] adds the outputs.
     Taps(Vec<Tap>),
 }
 
@@ -52,10 +52,16 @@ impl Tracer {
     pub fn new(level: Level) -> Self {
         Self::with_sink(level, MemorySink::default())
     }
+
+    /// Ends the tracer, and reads what it recorded without going through a file.
+    pub fn into_dump(self) -> Result<Dump> {
+        Ok(self.writer.into_dump()?)
+    }
 }
 
 impl<S: DataSink> Tracer<S> {
-    /// A tracer whose tensor bytes go to `sink`.
+    /// A tracer whose tensor bytes go to `sink`. Lend it `&mut sink` to use the same memory for
+    /// one dump after another.
     pub fn with_sink(level: Level, sink: S) -> Self {
         Self { writer: Writer::new(sink), level }
     }
@@ -106,12 +112,13 @@ impl<S: DataSink> Tracer<S> {
     }
 
     pub(crate) fn recorder(&mut self) -> (impl Observer + '_, &[Tap]) {
-        let taps: &[Tap] = match &self.level {
-            Level::Timings | Level::Outputs => &[],
-            Level::Intermediates => &[Tap::All],
-            Level::Taps(taps) => taps,
+        let (taps, outputs): (&[Tap], _) = match &self.level {
+            Level::Timings => (&[], false),
+            Level::Outputs => (&[], true),
+            Level::Intermediates => (&[Tap::All], true),
+            Level::Taps(taps) => (taps, taps.contains(&Tap::Outputs) || taps.contains(&Tap::All)),
         };
-        (Recorder { writer: &mut self.writer, outputs: self.level != Level::Timings }, taps)
+        (Recorder { writer: &mut self.writer, outputs }, taps)
     }
 }
 

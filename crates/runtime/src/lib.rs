@@ -14,6 +14,7 @@ mod manifest;
 mod options;
 mod perf;
 mod plan;
+mod recipes;
 mod recompute;
 mod schedule;
 mod setting;

@@ -6,11 +6,12 @@ use pellucid_source::{self as source, Handle, ValueId};
 use rustc_hash::FxHashMap;
 
 use crate::Plan;
+use crate::recipes::Cookbook;
 
 pub(crate) fn describe(plan: &Plan) -> Manifest {
     let (model, locations) = (&plan.model, &plan.program().locations);
     let nodes = model.nodes();
-    let producers = producers(&nodes);
+    let (producers, cookbook) = (producers(&nodes), Cookbook::new(plan));
     let ops: FxHashMap<_, _> = nodes.iter().map(|node| (node.handle, &node.op)).collect();
     let numbers = |handles: &[Handle]| handles.iter().map(|handle| handle.0).collect();
 
@@ -28,8 +29,12 @@ pub(crate) fn describe(plan: &Plan) -> Manifest {
         let location = match (locations.get(&ValueId(id)), handle) {
             _ if value.name.is_empty() => return None,
             (Some(pellucid_ir::Location::Exact), _) | (_, None) => Location::Exact,
-            (Some(pellucid_ir::Location::Recomputed { pass }), _) => {
-                Location::Recomputed { pass: (*pass).into() }
+            (Some(&pellucid_ir::Location::Recomputed { pass }), _) => {
+                let (pass, reason) = (pass.into(), "what it follows from is gone too".into());
+                match cookbook.can_recompute(ValueId(id)) {
+                    true => Location::Recomputed { pass },
+                    false => Location::Gone { pass, reason },
+                }
             }
             (Some(pellucid_ir::Location::Gone { pass, reason }), _) => {
                 Location::Gone { pass: (*pass).into(), reason: (*reason).into() }
@@ -69,7 +74,7 @@ pub(crate) fn describe(plan: &Plan) -> Manifest {
 }
 
 /// The node that makes each value. A call comes before its body, and so has its outputs.
-pub(crate) fn producers<'a>(nodes: &[&'a source::Node]) -> FxHashMap<ValueId, &'a source::Node> {
+fn producers<'a>(nodes: &[&'a source::Node]) -> FxHashMap<ValueId, &'a source::Node> {
     nodes
         .iter()
         .rev()

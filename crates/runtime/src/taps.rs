@@ -1,5 +1,7 @@
 //! Choosing values to look at, and handing them to an observer.
 
+use std::collections::BTreeSet;
+use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -12,8 +14,9 @@ use pellucid_tensor::{Tensor, TensorView};
 use regex::Regex;
 use rustc_hash::FxHashSet;
 
+use crate::recipes::Cookbook;
 use crate::recompute::{Recipes, Recomputer};
-use crate::{Error, Plan, manifest};
+use crate::{Error, Plan};
 
 /// Selects values that the model's nodes output.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +24,10 @@ use crate::{Error, Plan, manifest};
 pub enum Tap {
     /// Every one.
     All,
+    /// Those that the run itself computes, inside fused kernels too. None is recomputed.
+    Exact,
+    /// The model's outputs.
+    Outputs,
     /// Those that kernels write to memory anyway.
     Kernels,
     /// Those of the nodes with these debug handles.
@@ -31,12 +38,16 @@ pub enum Tap {
     Name(String),
     /// Those of the nodes whose module path holds a match of this regular expression.
     Module(String),
+    /// Values by id, among which may be the inputs of graphs.
+    #[doc(hidden)]
+    Values(Vec<u32>),
 }
 
 impl FromStr for Tap {
     type Err = Error;
 
-    /// Reads `handle:10-20`, `handle:7`, `op:Softmax`, `name:REGEX`, `module:REGEX`, `kernels` or `all`.
+    /// Reads `handle:10-20`, `handle:7`, `op:Softmax`, `name:REGEX`, `module:REGEX`, `kernels`,
+    /// `exact`, `outputs` or `all`.
     fn from_str(text: &str) -> Result<Self, Error> {
         let handles = |range: &str| {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -45,6 +56,8 @@ impl FromStr for Tap {
         };
         let tap = match text.split_once(':') {
             None if text == "all" => Some(Self::All),
+            None if text == "exact" => Some(Self::Exact),
+            None if text == "outputs" => Some(Self::Outputs),
             None if text == "kernels" => Some(Self::Kernels),
             Some(("handle", range)) => handles(range),
             Some(("op", op)) => Some(Self::Op(op.into())),
@@ -54,8 +67,69 @@ impl FromStr for Tap {
             }
             _ => None,
         };
-        let expected = "handle:FIRST-LAST, op:OPERATOR, name:REGEX, module:REGEX, kernels or all";
+        let expected = "handle:FIRST-LAST, op:OPERATOR, name:REGEX, module:REGEX, kernels, \
+                        exact, outputs or all";
         tap.ok_or_else(|| Error::setting("tap", format!("expected {expected}, found {text:?}")))
+    }
+}
+
+/// Writes what [`from_str`](Self::from_str) reads.
+impl fmt::Display for Tap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::All => f.write_str("all"),
+            Self::Exact => f.write_str("exact"),
+            Self::Outputs => f.write_str("outputs"),
+            Self::Kernels => f.write_str("kernels"),
+            Self::Handles(range) => write!(f, "handle:{}-{}", range.start(), range.end()),
+            Self::Op(op) => write!(f, "op:{op}"),
+            Self::Name(pattern) => write!(f, "name:{pattern}"),
+            Self::Module(pattern) => write!(f, "module:{pattern}"),
+            Self::Values(ids) => write!(f, "{ids:?}"),
+        }
+    }
+}
+
+impl Plan {
+    /// The values that any of the taps selects, those that are gone too.
+    pub fn selected(&self, taps: &[Tap]) -> Result<BTreeSet<ValueId>, Error> {
+        let (model, program) = (&self.model, self.program());
+        let nodes = model.nodes();
+        let outputs = |node: &&Node| node.outputs.iter().flatten().copied().collect::<Vec<_>>();
+        let made_by = |chosen: &dyn Fn(&Node) -> bool| {
+            nodes.iter().filter(|node| chosen(node)).flat_map(outputs).collect::<BTreeSet<_>>()
+        };
+        let made = made_by(&|_| true);
+        let made_and = |chosen: &dyn Fn(&ValueId) -> bool| {
+            made.iter().copied().filter(|id| chosen(id)).collect::<BTreeSet<_>>()
+        };
+        let mut selected = BTreeSet::new();
+        for tap in taps {
+            selected.extend(match tap {
+                Tap::All => made.clone(),
+                Tap::Exact => made_and(&|id| program.locations.get(id) == Some(&Location::Exact)),
+                Tap::Outputs => {
+                    &made & &model.graph.outputs.iter().map(|port| port.value).collect()
+                }
+                Tap::Kernels => {
+                    &made & &self.plain.kernels.iter().flat_map(|k| &k.values).copied().collect()
+                }
+                Tap::Handles(range) => made_by(&|node| range.contains(&node.handle.0)),
+                Tap::Op(op) => made_by(&|node| node.op == *op),
+                Tap::Name(pattern) => {
+                    let pattern = regex(pattern)?;
+                    &made_by(&|node| !node.name.is_empty() && pattern.is_match(&node.name))
+                        | &made_and(&|&id| pattern.is_match(&model[id].name))
+                }
+                Tap::Module(pattern) => {
+                    let pattern = regex(pattern)?;
+                    made_by(&|node| node.module.as_ref().is_some_and(|path| pattern.is_match(path)))
+                }
+                Tap::Values(ids) => ids.iter().copied().map(ValueId).collect(),
+            });
+        }
+        selected.retain(|id| program.locations.contains_key(id));
+        Ok(selected)
     }
 }
 
@@ -94,33 +168,10 @@ pub(crate) struct Selection {
 
 impl Selection {
     pub fn new(plan: &Plan, taps: &[Tap]) -> Result<Self, Error> {
-        let (model, locations) = (&plan.model, &plan.program().locations);
-        let producers = manifest::producers(&model.nodes());
-        let stored: FxHashSet<_> =
-            plan.plain.kernels.iter().flat_map(|kernel| &kernel.values).collect();
-        let mut wanted = FxHashSet::default();
-        for tap in taps {
-            let pattern = match tap {
-                Tap::Name(pattern) | Tap::Module(pattern) => Some(regex(pattern)?),
-                _ => None,
-            };
-            let finds = |text: &str| pattern.as_ref().is_some_and(|pattern| pattern.is_match(text));
-            let selects = |id: ValueId, node: &Node| match tap {
-                Tap::All => true,
-                Tap::Kernels => stored.contains(&id),
-                Tap::Handles(range) => range.contains(&node.handle.0),
-                Tap::Op(op) => node.op == *op,
-                Tap::Name(_) => finds(&model[id].name) || finds(&node.name),
-                Tap::Module(_) => node.module.as_deref().is_some_and(finds),
-            };
-            wanted.extend(
-                producers.iter().filter(|&(&id, node)| selects(id, node)).map(|(&id, _)| id),
-            );
-        }
-        wanted.retain(|id| {
-            matches!(locations.get(id), Some(Location::Exact | Location::Recomputed { .. }))
-        });
-        let recipes = Recipes::new(&wanted, &producers, plan);
+        let (cookbook, locations) = (Cookbook::new(plan), &plan.program().locations);
+        let mut wanted: FxHashSet<_> = plan.selected(taps)?.into_iter().collect();
+        wanted.retain(|id| !matches!(locations[id], Location::Gone { .. }));
+        let recipes = Recipes::new(cookbook, wanted.iter().copied());
         let exact = |id: &ValueId| locations.get(id) == Some(&Location::Exact);
         let tapped = wanted.iter().copied().chain(recipes.ingredients()).filter(exact).collect();
         Ok(Self { wanted, tapped, recipes })
@@ -164,12 +215,12 @@ impl<'a> Watcher<'a> {
         if self.wanted.contains(&id) {
             self.observer.value(id, kernel, iteration, tensor)?;
         }
-        self.recomputer.offer(id, iteration, || tensor.to_tensor());
+        self.recomputer.offer(id, iteration, tensor);
         self.recompute()
     }
 
     fn recompute(&mut self) -> Result<(), Error> {
-        self.recomputer.drain(&mut |id, iteration, tensor| match self.wanted.contains(&id) {
+        self.recomputer.drain(|id, iteration, tensor| match self.wanted.contains(&id) {
             true => self.observer.value(id, None, iteration, tensor.view()),
             false => Ok(()),
         })

@@ -17,7 +17,7 @@ fn check_overflow<S: DataSink>(sink: impl Fn(u64) -> S, folder: &Path) {
     writer.save(folder.join("a.etdp")).unwrap();
     let dump = Dump::open(folder.join("a.etdp")).unwrap();
     let overflow = dump.overflow().unwrap();
-    assert_eq!((overflow.tensors, writer.overflow()), (2, Some(overflow)));
+    assert_eq!((overflow.tensors, writer.overflow()), (1, Some(overflow)));
 
     let tensors: Vec<_> = dump.runs()[0].tensors().collect();
     assert_eq!(dump.read(tensors[0]).unwrap(), ramp(0.0, 25));
