@@ -31,6 +31,7 @@
 mod backend_test;
 mod builder;
 mod decoder;
+pub mod dump;
 mod error;
 mod graph;
 pub mod inspect;

@@ -9,7 +9,7 @@ use pellucid_etdump::{Dump, Manifest, Writer};
 use pellucid_runtime::Observer;
 use pellucid_source::ValueId;
 
-use crate::{DataSink, MemorySink, Overflow, Result, Tap, Tensor, TensorView};
+use crate::{DataSink, MemorySink, Overflow, Result, Tap, TensorView};
 
 /// How much of a run is recorded. Each level has the times of all kernels.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -153,18 +153,19 @@ impl<S: DataSink> Observer for Recorder<'_, S> {
         Ok(self.writer.value(id.0, kernel, iteration, tensor)?)
     }
 
-    fn end(
+    fn wants_outputs(&self) -> bool {
+        self.outputs
+    }
+
+    fn output(
         &mut self,
-        outputs: &[Tensor],
-        start: Instant,
-        end: Instant,
+        index: usize,
+        tensor: TensorView<'_>,
     ) -> Result<(), pellucid_runtime::Error> {
-        if self.outputs {
-            for (index, output) in outputs.iter().enumerate() {
-                self.writer.output(index, output.view())?;
-            }
-        }
+        Ok(self.writer.output(index, tensor)?)
+    }
+
+    fn end(&mut self, start: Instant, end: Instant) {
         self.writer.end_run(start, end);
-        Ok(())
     }
 }

@@ -153,7 +153,7 @@ impl Engine {
         let limits = self.options.limits;
         let mut context = Context {
             watcher: observer
-                .map(|observer| Watcher::begin(observer, &plan, &selection, limits))
+                .map(|observer| Watcher::begin(observer, &plan, &schedule, &selection, limits))
                 .transpose()?,
             caches: held.iter().map(|(_, carried)| carried.cache()).collect(),
             ..context()
@@ -161,7 +161,7 @@ impl Engine {
         let mut outputs = execute(&schedule, &arguments, &mut context)
             .map_err(|error| explain(&arguments, error))?;
         if let Some(watcher) = context.watcher {
-            watcher.end(&outputs)?;
+            watcher.end(&outputs, pairs, &context.caches)?;
         }
         if let Some(state) = state {
             state.advance(context.caches, &mut outputs);

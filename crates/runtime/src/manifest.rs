@@ -7,8 +7,13 @@ use rustc_hash::FxHashMap;
 
 use crate::Plan;
 use crate::recipes::Cookbook;
+use crate::schedule::Schedule;
 
 pub(crate) fn describe(plan: &Plan) -> Manifest {
+    describe_schedule(plan, &plan.plain)
+}
+
+pub(crate) fn describe_schedule(plan: &Plan, schedule: &Schedule) -> Manifest {
     let (model, locations) = (&plan.model, &plan.program().locations);
     let nodes = model.nodes();
     let (producers, cookbook) = (producers(&nodes), Cookbook::new(plan));
@@ -49,7 +54,7 @@ pub(crate) fn describe(plan: &Plan) -> Manifest {
     let ports = |ports: &[source::Port]| {
         ports.iter().map(|port| Port { name: port.name.clone(), value: port.value.0 }).collect()
     };
-    let kernels = plan.plain.kernels.iter().map(|kernel| Kernel {
+    let kernels = schedule.kernels.iter().map(|kernel| Kernel {
         name: kernel.name.clone(),
         handles: numbers(&kernel.handles),
         ops: kernel.handles.iter().filter_map(|handle| ops.get(handle).copied().cloned()).collect(),

@@ -34,7 +34,7 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    fn to_tensor(&self) -> Option<Tensor> {
+    pub fn to_tensor(&self) -> Option<Tensor> {
         let mut room = self.shape.clone();
         room[self.axis] = self.capacity;
         let mut bytes = bytemuck::try_zeroed_vec(byte_size(self.dtype, &self.shape).ok()?).ok()?;

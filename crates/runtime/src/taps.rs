@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use pellucid_etdump::Manifest;
@@ -16,7 +16,9 @@ use rustc_hash::FxHashSet;
 
 use crate::recipes::Cookbook;
 use crate::recompute::{Recipes, Recomputer};
-use crate::{Error, Plan};
+use crate::schedule::Schedule;
+use crate::state::Cache;
+use crate::{Error, Plan, manifest};
 
 /// Selects values that the model's nodes output.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -152,9 +154,16 @@ pub trait Observer {
         tensor: TensorView<'_>,
     ) -> Result<(), Error>;
 
-    fn end(&mut self, _outputs: &[Tensor], _start: Instant, _end: Instant) -> Result<(), Error> {
+    /// Whether to be shown the outputs. Those that are caches have to be copied for it.
+    fn wants_outputs(&self) -> bool {
+        false
+    }
+
+    fn output(&mut self, _index: usize, _tensor: TensorView<'_>) -> Result<(), Error> {
         Ok(())
     }
+
+    fn end(&mut self, _start: Instant, _end: Instant) {}
 }
 
 /// What some taps mean for one plan.
@@ -164,6 +173,8 @@ pub(crate) struct Selection {
     /// The exact values that the schedule must give: wanted ones, and those that recipes start from.
     pub tapped: FxHashSet<ValueId>,
     pub recipes: Recipes,
+    /// For a schedule that grows caches in place, whose kernels are not all the plain ones.
+    manifest: OnceLock<Arc<Manifest>>,
 }
 
 impl Selection {
@@ -174,7 +185,7 @@ impl Selection {
         let recipes = Recipes::new(cookbook, wanted.iter().copied());
         let exact = |id: &ValueId| locations.get(id) == Some(&Location::Exact);
         let tapped = wanted.iter().copied().chain(recipes.ingredients()).filter(exact).collect();
-        Ok(Self { wanted, tapped, recipes })
+        Ok(Self { wanted, tapped, recipes, manifest: OnceLock::new() })
     }
 }
 
@@ -190,10 +201,15 @@ impl<'a> Watcher<'a> {
     pub fn begin(
         observer: &'a mut dyn Observer,
         plan: &'a Plan,
+        schedule: &Schedule,
         selection: &'a Selection,
         limits: Limits,
     ) -> Result<Self, Error> {
-        observer.begin(plan.manifest());
+        let describe = || Arc::new(manifest::describe_schedule(plan, schedule));
+        observer.begin(match schedule.growths.is_empty() {
+            true => plan.manifest(),
+            false => selection.manifest.get_or_init(describe),
+        });
         let recomputer = Recomputer::new(&selection.recipes, &plan.model, limits);
         let mut this =
             Self { observer, wanted: &selection.wanted, recomputer, start: Instant::now() };
@@ -226,7 +242,24 @@ impl<'a> Watcher<'a> {
         })
     }
 
-    pub fn end(self, outputs: &[Tensor]) -> Result<(), Error> {
-        self.observer.end(outputs, self.start, Instant::now())
+    /// Each carried pair's cache, if it has one, stands for its output.
+    pub fn end(
+        self,
+        outputs: &[Tensor],
+        pairs: &[(usize, usize)],
+        caches: &[Option<Cache>],
+    ) -> Result<(), Error> {
+        self.observer.end(self.start, Instant::now());
+        if !self.observer.wants_outputs() {
+            return Ok(());
+        }
+        let mut outputs = outputs.to_vec();
+        for (&(output, _), cache) in pairs.iter().zip(caches) {
+            if let Some(cache) = cache {
+                let bytes = cache.block.len();
+                outputs[output] = cache.to_tensor().ok_or(Error::Memory { bytes })?;
+            }
+        }
+        outputs.iter().enumerate().try_for_each(|(index, x)| self.observer.output(index, x.view()))
     }
 }

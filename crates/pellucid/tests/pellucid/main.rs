@@ -6,4 +6,7 @@ mod errors;
 mod fixtures;
 mod host_log;
 mod model;
+mod nan;
 mod switches;
+mod taps;
+mod tracer;
