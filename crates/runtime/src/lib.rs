@@ -24,6 +24,7 @@ mod weights;
 
 pub use engine::{Engine, Run};
 pub use error::Error;
+pub use execute::with_exact_buffers;
 pub use inputs::check_inputs;
 pub use options::{Options, parse_switch};
 pub use pellucid_codegen::Listing;

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use pellucid::{Attribute, Dim, Graph, GraphBuilder, Result, Tensor, Tensors};
 
 use crate::dice::Dice;
+use crate::heap::{self, rehoused};
 
 const OPSET: u32 = 29;
 
@@ -132,7 +133,18 @@ impl Case {
         };
         let mut built = Built { case: self, values: self.leaves().into_iter().map(leaf).collect() };
         let outputs = built.body(&mut graph, &[], &self.steps, &self.outputs);
-        finish(graph, outputs)
+        let graph = finish(graph, outputs)?;
+        if !heap::is_guarded() {
+            return Ok(graph);
+        }
+        // As they come from a file, constants lie side by side.
+        let mut source = (**graph.source()).clone();
+        source
+            .values
+            .iter_mut()
+            .flat_map(|value| &mut value.constant)
+            .for_each(|x| *x = rehoused(x));
+        Ok(Graph::from_source(source, &Default::default()))
     }
 
     /// What the reference makes of one step.
@@ -188,7 +200,7 @@ impl Case {
     fn feed(&self, mut input: impl FnMut(&[Dim], &Tensor) -> Tensor) -> Tensors {
         let named = |id: Id| match &self.values[id] {
             Value { kind: Kind::Input(dims), tensor } => {
-                Some((format!("v{id}"), input(dims, tensor)))
+                Some((format!("v{id}"), rehoused(&input(dims, tensor))))
             }
             _ => None,
         };

@@ -42,8 +42,17 @@ pub(super) use step;
 
 impl Case {
     pub fn draw(seed: u64) -> Self {
+        Self::draw_with(seed, 0.1)
+    }
+
+    pub fn draw_small(seed: u64) -> Self {
+        Self::draw_with(seed, 0.0)
+    }
+
+    fn draw_with(seed: u64, share_of_large: f64) -> Self {
         let mut dice = Dice::new(seed);
-        let (large, special, empty) = (dice.chance(0.1), dice.chance(0.3), dice.chance(0.08));
+        let (large, special, empty) =
+            (dice.chance(share_of_large), dice.chance(0.3), dice.chance(0.08));
         let (case, pool, symbolic) = Default::default();
         let mut draw = Draw { dice, case, pool, large, depth: 0, special, empty, symbolic };
         let (dtype, rank) = (draw.dtype(), draw.dice.pick(&[0, 1, 2, 2, 3, 3, 3, 4, 4, 4, 5]));

@@ -23,6 +23,9 @@ const EXACT: &str = "Abs And ArgMax ArgMin BitCast BitShift BitwiseAnd BitwiseNo
 const ARITHMETIC: &str = "Add Sub Mul Div";
 /// Exact but for the sign of a zero, which ONNX leaves open.
 const EXTREMA: &str = "Clip GlobalMaxPool Max MaxPool Min ReduceMax ReduceMin Relu Sign";
+/// These round inside, at the size of their operands, where no nudge reaches.
+const COMPOSITE: &str = "GRU GridSample If LSTM Loop RNN Resize Scan";
+const WEIGHING: &str = "Attention GridSample Resize";
 const QUANTIZERS: &str = "DynamicQuantizeLinear QLinearConv QLinearMatMul QuantizeLinear";
 const JUMPS: &str = "ArgMax ArgMin Cast CastLike Ceil Equal Floor Greater GreaterOrEqual Hardmax
     Less LessOrEqual Mod NonZero Round Shrink Sign ThresholdedRelu TopK";
@@ -137,14 +140,16 @@ impl Judge<'_> {
             }
         } else {
             let level = f64::from(among(QUANTIZERS, step.op) && dtype.is_integer());
-            let floor = level + SLACK * unit * self.scale(&region, &wants);
+            let floor = level + SLACK * unit * self.scale(&region, &wants, known);
             let slack = |i: usize| floor + SLACK * unit * wants[i].abs();
             let near = |i: usize| {
                 gots[i] == wants[i]
                     || (wants[i].is_finite() && (gots[i] - wants[i]).abs() <= slack(i))
             };
-            let spreads = self.mixes_pixels(&region) && wants.iter().any(|x| !x.is_finite());
-            off.retain(|&i| !near(i) && (gots[i].is_finite() || !spreads));
+            off.retain(|&i| !near(i));
+            if self.spreads_nan(&region, known) {
+                off.retain(|&i| gots[i].is_finite() && wants[i].is_finite() && region.len() == 1);
+            }
             let mut dice = Dice::new(0);
             for _ in 0..TRIALS {
                 if off.is_empty() {
@@ -177,18 +182,32 @@ impl Judge<'_> {
         }
     }
 
-    /// The size below which errors count as absolute. Winograd's transforms mix a tile's pixels.
-    fn scale(&self, region: &[&Step], wants: &[f64]) -> f64 {
-        match self.mixes_pixels(region) {
-            true => {
-                8.0 * wants.iter().filter(|x| x.is_finite()).fold(1.0, |a: f64, x| a.max(x.abs()))
-            }
-            false => 1.0,
+    /// The size below which errors count as absolute.
+    fn scale(&self, region: &[&Step], wants: &[f64], known: &HashMap<Id, Tensor>) -> f64 {
+        let largest = |values: &[f64]| {
+            values.iter().filter(|x| x.is_finite()).fold(1.0, |most: f64, x| most.max(x.abs()))
+        };
+        let composite = region.iter().filter(|step| among(COMPOSITE, step.op));
+        let operands = composite.flat_map(|step| step.reads()).map(|id| self.value(known, id));
+        let floats = operands.filter(|operand| operand.dtype().is_float());
+        let of_operands = floats.map(|operand| largest(&operand.to_f64())).reduce(f64::max);
+        match of_operands {
+            _ if self.mixes_pixels(region) => 8.0 * largest(wants),
+            Some(operands) => operands.max(largest(wants)),
+            None => 1.0,
         }
     }
 
+    /// Winograd's transforms mix a tile's pixels, and with them their errors and their NaNs.
     fn mixes_pixels(&self, region: &[&Step]) -> bool {
         self.winograd && region.iter().any(|step| among("Conv ConvTranspose If Loop Scan", step.op))
+    }
+
+    /// Whether an operand that is not finite meets a weight that may or may not count as zero.
+    fn spreads_nan(&self, region: &[&Step], known: &HashMap<Id, Tensor>) -> bool {
+        let weighs = |step: &&&Step| among(WEIGHING, step.op) || self.mixes_pixels(&[step]);
+        let mut operands = region.iter().filter(weighs).flat_map(|step| step.reads());
+        operands.any(|id| self.value(known, id).to_f64().iter().any(|x| !x.is_finite()))
     }
 
     /// The outputs of the last step, when the operands of every step are moved a little.

@@ -16,13 +16,24 @@ mod shrink;
 pub use case::Case;
 pub use check::{Setup, Tally};
 
+use crate::heap::{Side, guarded};
 use crate::seeds::caught;
 
 /// Tests the graph of one seed. A failure is reported on the smallest graph that still shows it.
+///
+/// Of three seeds, one has guard pages behind its buffers, one before them, and one has the
+/// memory plan that users get.
 pub fn test(seed: u64, tally: &mut Tally) -> Result<(), String> {
     let (case, setup) = (Case::draw(seed), Setup::draw(seed));
-    let Err(fault) = caught(|| setup.check(&case, tally)) else { return Ok(()) };
-    let fails = |case: &Case| caught(|| setup.check(case, &mut Tally::default())).err();
-    let (case, fault) = shrink::shrink(case, fault, fails);
+    let check = |case: &Case, tally: &mut Tally| {
+        caught(|| match seed % 3 {
+            0 => guarded(Side::Back, || setup.check(case, tally)),
+            1 => guarded(Side::Front, || setup.check(case, tally)),
+            _ => setup.check(case, tally),
+        })
+    };
+    let Err(fault) = check(&case, tally) else { return Ok(()) };
+    let (case, fault) =
+        shrink::shrink(case, fault, |case| check(case, &mut Tally::default()).err());
     Err(format!("{fault}\n{setup:?}\n{case}"))
 }

@@ -93,7 +93,7 @@ fn recurrent(d: &mut Draw, x: Id) -> Option<Id> {
     let w = d.weights(dtype, &[ways, gates * hidden, shape[2]])?;
     let r = d.weights(dtype, &[ways, gates * hidden, hidden])?;
     let bias = d.maybe(|d| d.operand(dtype, &[ways, 2 * gates * hidden]));
-    let lengths = filled(DType::I32, &shape[1..2], || d.dice.range(0..=shape[0] as i32));
+    let lengths = filled(DType::I32, &shape[1..2], || d.dice.range(1..=shape[0].max(1) as i32));
     let lengths = d.maybe(|d| d.leaf(lengths));
     let first = d.maybe(|d| d.operand(dtype, &[ways, shape[1], hidden]));
     step!(d, op[2](x, w, r, bias, lengths, first) hidden_size = hidden as i64, direction = direction)

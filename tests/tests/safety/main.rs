@@ -1,3 +1,5 @@
 //! Random graphs, damaged files, limits and load. `SEED` and `COUNT` choose other seeds.
 
+mod fuzz;
 mod graphs;
+mod load;

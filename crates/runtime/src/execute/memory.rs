@@ -1,5 +1,6 @@
 //! The memory that one run works in, kept for the next.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use pellucid_source::LimitError;
@@ -11,6 +12,16 @@ use crate::Error;
 use crate::schedule::{Address, Buffer, Operand, Register, Schedule};
 
 const ALIGNMENT: usize = 64;
+
+thread_local!(static EXACT: Cell<bool> = const { Cell::new(false) });
+
+/// For tests with guard pages. In the workspaces that `work` makes, each buffer is an allocation
+/// of its own, with not a byte to spare.
+pub fn with_exact_buffers<T>(work: impl FnOnce() -> T) -> T {
+    let (before, result) = (EXACT.replace(true), work());
+    EXACT.set(before);
+    result
+}
 
 /// Zeroed bytes that start on a cache line, and that generated code writes through a pointer.
 pub(crate) struct Block {
@@ -27,10 +38,14 @@ unsafe impl Sync for Block {}
 
 impl Block {
     pub fn new(len: usize) -> Result<Self, Error> {
-        let padded = len.saturating_add(ALIGNMENT - 1);
+        Self::aligned(len, ALIGNMENT)
+    }
+
+    fn aligned(len: usize, alignment: usize) -> Result<Self, Error> {
+        let padded = len.saturating_add(alignment - 1);
         let mut bytes =
             bytemuck::try_zeroed_vec::<u8>(padded).map_err(|()| Error::Memory { bytes: len })?;
-        let start = bytes.as_mut_ptr().map_addr(|address| address.next_multiple_of(ALIGNMENT));
+        let start = bytes.as_mut_ptr().map_addr(|address| address.next_multiple_of(alignment));
         Ok(Self { _bytes: bytes, start, len })
     }
 
@@ -74,6 +89,7 @@ pub(crate) struct Workspace {
     slots: Vec<Option<Arc<Block>>>,
     held: usize,
     limit: usize,
+    exact: bool,
 }
 
 pub(super) type Sizes = SmallVec<[usize; 6]>;
@@ -90,6 +106,7 @@ impl Workspace {
             slots: vec![None; schedule.slots + 1],
             held: 0,
             limit,
+            exact: EXACT.get(),
         }
     }
 
@@ -133,7 +150,7 @@ impl Workspace {
     #[inline]
     fn reserve(&mut self, slot: usize, bytes: usize, replace: bool) -> Result<*mut u8, Error> {
         match &self.slots[slot] {
-            Some(block) if block.len >= bytes && !replace => Ok(block.start),
+            Some(block) if block.len >= bytes && !replace && !self.exact => Ok(block.start),
             _ => self.replace(slot, bytes),
         }
     }
@@ -144,8 +161,11 @@ impl Workspace {
         self.afford(bytes)?;
         // Sizes that creep up from run to run must not cost an allocation each time.
         let roomy = bytes.max(old + old / 4);
-        let block =
-            Block::new(if old < bytes && self.afford(roomy).is_ok() { roomy } else { bytes })?;
+        let block = match self.exact {
+            true if slot + 1 < self.slots.len() && bytes > 0 => Block::aligned(bytes, 1),
+            false if old < bytes && self.afford(roomy).is_ok() => Block::new(roomy),
+            _ => Block::new(bytes),
+        }?;
         self.held += block.len;
         Ok(self.slots[slot].insert(Arc::new(block)).start)
     }

@@ -9,6 +9,7 @@ mod pool;
 use std::sync::Arc;
 use std::time::Instant;
 
+pub use memory::with_exact_buffers;
 pub(crate) use memory::{Block, Workspace};
 use pellucid_ir::Check;
 use pellucid_simd::Isa;
