@@ -69,7 +69,7 @@ def _record(fields: dict[str, Any]) -> Record:
     for key in fields.keys() & _MEASURES:
         if fields[key] in ("nan", "inf", "-inf"):
             fields[key] = float(fields[key])
-    kinds = {"snr": Gap, "accumulated": Row, "avoid": Culprit}
+    kinds: dict[str, type[Record]] = {"snr": Gap, "accumulated": Row, "avoid": Culprit}
     return next((kind for key, kind in kinds.items() if key in fields), Record)(fields)
 
 
