@@ -3,14 +3,13 @@
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use indicatif::ProgressStyle;
 use pellucid::Model;
 use pellucid::inspect::{Against, Comparison, DiffOptions, Finding, Hunt, Tolerance, diff_dumps};
 use serde::Serialize;
 
 use crate::flags::ModelFlags;
-use crate::inspect::{ReportFlags, open, wrote};
-use crate::output::{print, print_json, progress};
+use crate::inspect::{ReportFlags, busy, open, wrote};
+use crate::output::{print, print_json};
 use crate::{Result, Status};
 
 /// What the three commands work on.
@@ -42,8 +41,7 @@ impl HuntFlags {
     fn hunt(&self) -> Result<Hunt<'static>> {
         let model = Model::new(&self.model.graph()?, &self.model.engine.options()?.lazy(true))?;
         let hunt = Hunt::new(&model, &self.model.feed(model.inputs())?.as_inputs())?;
-        let style = ProgressStyle::with_template("{msg:32} {wide_bar} {pos}/{len} {elapsed}")?;
-        let bar = progress(0).with_style(style);
+        let bar = busy("compiling")?;
         Ok(hunt.tolerance(self.tolerance()).on_progress(move |progress| {
             bar.update(|state| {
                 state.set_len(progress.total as u64);
@@ -96,6 +94,7 @@ impl Diff {
     fn compare(&self) -> Result<Comparison> {
         let against = match (&self.hunt.model.model, &self.other, &self.against) {
             (Some(first), Some(second), _) => {
+                let _bar = busy("comparing the dumps")?;
                 let first = open(first, self.debug_output_path.first())?;
                 let second = open(second, self.debug_output_path.get(1))?;
                 let mut options = DiffOptions::default();
@@ -106,7 +105,8 @@ impl Diff {
                 None => Against::file(file)?,
                 buffer => Against::Values(open(file, buffer)?.tensors()?),
             },
-            _ => Against::Reference,
+            _ if self.debug_output_path.is_empty() => Against::Reference,
+            _ => Err("--debug-output-path: expected a dump for it to belong to, found none")?,
         };
         Ok(self.hunt.hunt()?.diff(&against)?)
     }

@@ -1,11 +1,13 @@
 //! `pellucid inspect`, and the flags of its tables.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use indicatif::{ProgressBar, ProgressStyle};
 use pellucid::DumpError;
 use pellucid::inspect::{InspectError, Inspector, SortKey, TableOptions};
 
-use crate::output::{notice, print, print_json};
+use crate::output::{notice, print, print_json, progress};
 use crate::{Result, Status};
 
 #[derive(clap::Args)]
@@ -79,6 +81,14 @@ pub fn open(dump: &Path, buffer: Option<&PathBuf>) -> Result<Inspector, InspectE
     buffer.map_or_else(|| Inspector::open(dump), |buffer| Inspector::open_with_buffer(dump, buffer))
 }
 
+/// A bar for work of unknown length, until it is given one.
+pub fn busy(stage: &'static str) -> Result<ProgressBar> {
+    let style = ProgressStyle::with_template("{spinner} {msg:32} {wide_bar} {elapsed}")?;
+    let bar = progress(1).with_style(style).with_message(stage);
+    bar.enable_steady_tick(Duration::from_millis(200));
+    Ok(bar)
+}
+
 pub fn wrote(path: &Path) {
     notice(format_args!("wrote {}", path.display()));
 }
@@ -86,6 +96,7 @@ pub fn wrote(path: &Path) {
 impl Args {
     pub fn run(&self) -> Result<Status> {
         let tables = self.report.tables()?;
+        let bar = busy("reading the dump")?;
         let inspector = open(&self.dump, self.debug_output_path.as_ref())?;
         let inspector = self.run.into_iter().try_fold(inspector, Inspector::only_run)?;
         let summary = match if self.timings { inspector.timings() } else { inspector.summary() } {
@@ -94,6 +105,7 @@ impl Args {
             ))?,
             summary => summary?,
         };
+        drop(bar);
         if let Some(path) = &self.extract {
             let count = inspector.extract(path)?;
             notice(format_args!("wrote {count} tensors to {}", path.display()));

@@ -1,6 +1,7 @@
 //! Finding the first rewrite after which a check fails.
 
-use std::collections::HashSet;
+mod changes;
+
 use std::fmt;
 
 use pellucid_etdump::Manifest;
@@ -8,10 +9,13 @@ use pellucid_etdump::manifest::Rewrite;
 use serde::Serialize;
 
 use crate::Progress;
-use crate::text::{at_most, field, node_lines, plain};
+use crate::text::{at_most, counted, elide, field, node_lines, plain};
 
 /// The most lines of a graph that the text shows; the JSON has all that changed.
-const LINES_SHOWN: usize = 24;
+const LINES_SHOWN: usize = 16;
+
+/// What is left of 100 columns beside a label.
+const LINE_WIDTH: usize = 88;
 
 /// What a bisection found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -53,11 +57,7 @@ impl Culprit {
     #[doc(hidden)]
     pub fn new(rewrite: &Rewrite, manifest: &Manifest, graphs: [&str; 2], avoid: String) -> Self {
         let Rewrite { number, pass, handles } = rewrite.clone();
-        let [before, after] = [[0, 1], [1, 0]].map(|[own, other]| {
-            let others: HashSet<_> = graphs[other].lines().collect();
-            let lines = graphs[own].lines().filter(|line| !others.contains(line));
-            lines.map(|line| line.trim().to_owned()).collect()
-        });
+        let [before, after] = changes::changed_lines(graphs);
         let (ops, nodes) =
             (crate::handles::operators(manifest, &handles), node_lines(manifest, &handles));
         Self { number, pass, handles, ops, before, after, avoid, nodes }
@@ -78,38 +78,48 @@ pub struct Bisection {
     pub trials: usize,
     /// The verdict on the unoptimized run, if that differs from the reference interpreter.
     pub unoptimized_divergence: Option<String>,
-    /// The last lines that a command printed, in the failing trial with the fewest rewrites.
-    pub command_output: Vec<String>,
+    /// How the check failed with the fewest rewrites: the outputs that differed, or the last lines
+    /// that the command printed.
+    pub evidence: Vec<String>,
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub by_command: bool,
 }
 
 impl Bisection {
     #[doc(hidden)]
     pub fn new(finding: Finding, rewrites: usize, trials: usize) -> Self {
-        let (culprit, unoptimized_divergence, command_output) = Default::default();
-        Self { finding, culprit, rewrites, trials, unoptimized_divergence, command_output }
+        let (culprit, unoptimized_divergence, evidence, by_command) = Default::default();
+        Self { finding, culprit, rewrites, trials, unoptimized_divergence, evidence, by_command }
     }
 }
 
 impl fmt::Display for Bisection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { rewrites, trials, .. } = self;
+        let (rewrites, trials) = (self.rewrites, counted(self.trials, "trial"));
+        let lines = |label, lines: &[String]| {
+            let lines = lines.iter().map(|line| elide(&plain(line), LINE_WIDTH)).collect();
+            field(label, at_most(LINES_SHOWN, lines))
+        };
+        let (fails, passes, label) = match self.by_command {
+            true => ("The command first fails", "The command passes", "printed"),
+            false => ("The outputs first differ", "The outputs stay the same", "outputs"),
+        };
         match (&self.culprit, self.finding) {
             (Some(Culprit { number, pass, nodes, before, after, avoid, .. }), _) => {
-                write!(f, "The check first fails after rewrite {number} of {rewrites}, ")?;
-                writeln!(f, "by the pass {} ({trials} trials).", plain(pass))?;
+                write!(f, "{fails} after rewrite {number} of {rewrites}, ")?;
+                writeln!(f, "by the pass {} ({trials}).", plain(pass))?;
                 f.write_str(&field("nodes", nodes.clone()))?;
-                for (label, lines) in [("before", before), ("after", after)] {
-                    let lines = lines.iter().map(|line| plain(line)).collect();
-                    f.write_str(&field(label, at_most(LINES_SHOWN, lines)))?;
-                }
+                let parts = [(label, &self.evidence), ("before", before), ("after", after)];
+                parts.iter().try_for_each(|(label, part)| f.write_str(&lines(*label, part)))?;
                 writeln!(f, "To avoid it: {avoid}")?;
             }
-            (None, Finding::Passes) => {
-                writeln!(f, "The check passes with all {rewrites} rewrites.")?
+            (None, Finding::Passes) => writeln!(f, "{passes} with all {rewrites} rewrites.")?,
+            (None, _) => {
+                writeln!(f, "No rewrite is at fault: the command fails without any.")?;
+                f.write_str(&lines(label, &self.evidence))?;
             }
-            (None, _) => writeln!(f, "No rewrite is at fault: the check fails without any.")?,
         }
-        f.write_str(&field("printed", self.command_output.iter().map(|line| plain(line))))?;
         match &self.unoptimized_divergence {
             Some(verdict) => {
                 write!(f, "The unoptimized run already differs from the reference.\n{verdict}")

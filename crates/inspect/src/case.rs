@@ -8,9 +8,10 @@ use pellucid_reference::Interpreter;
 use pellucid_source::{Graph, Interrupt, Limits, Model};
 use pellucid_tensor::Tensor;
 
+use crate::diff::Values;
 use crate::{InspectError, Tolerance};
 
-/// A model with inputs for it, by position, and the bounds on its runs.
+/// A model with inputs for it, one entry for each of its own, and the bounds on its runs.
 #[derive(Clone, Debug)]
 pub struct Case {
     pub model: Arc<Model>,
@@ -22,6 +23,15 @@ pub struct Case {
 impl Case {
     pub(crate) fn interpreter(&self) -> Interpreter<'_> {
         Interpreter::new(&self.model).limits(self.limits).interrupt(self.interrupt.clone())
+    }
+
+    /// What each input is fed, or else its default.
+    pub(crate) fn input_values(&self) -> Values {
+        let ports = self.model.graph.inputs.iter().zip(&self.inputs);
+        let values = ports.filter_map(|(port, fed)| {
+            Some(((port.value, Vec::new()), fed.clone().or(port.default.clone())?))
+        });
+        values.collect()
     }
 
     /// Writes a backend-test folder that expects the reference interpreter's outputs.

@@ -4,8 +4,8 @@ use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::process::{Command, Stdio};
 
 use itertools::Itertools;
-use pellucid_etdump::manifest::Rewrite;
-use regex::Regex;
+use pellucid_etdump::Manifest;
+use pellucid_etdump::manifest::{Node, Rewrite};
 
 use crate::{Case, InspectError, Tolerance};
 
@@ -58,27 +58,39 @@ impl Trial {
         Ok(self.lines()?.tail(LINES_KEPT).collect())
     }
 
-    /// The rewrites of each compilation that it logged under `PELLUCID_LOG='>*'`.
-    pub fn compilations(&self) -> Result<Vec<Vec<Rewrite>>, InspectError> {
-        let pattern = Regex::new(r"\[UPDATE (\S+) \S+\] rewrite (\d+): (.*)");
-        let pattern = pattern.map_err(|error| InspectError::Filter(error.into()))?;
-        let parse = |line: String| {
-            let (_, [pass, number, nodes]) = pattern.captures(&line)?.extract();
-            let handles = nodes.split(", ").filter_map(|n| n.rsplit_once('@')?.1.parse().ok());
-            let (pass, handles) = (pass.to_owned(), handles.collect());
-            Some(Rewrite { number: number.parse().ok()?, pass, handles })
-        };
-        let mut compilations: Vec<Vec<Rewrite>> = Vec::new();
-        for rewrite in self.lines()?.filter_map(parse) {
+    /// Each compilation that it logged under `PELLUCID_LOG='>*'`: the rewrites, and the operators
+    /// of their nodes.
+    pub fn compilations(&self) -> Result<Vec<Manifest>, InspectError> {
+        let mut all: Vec<Manifest> = Vec::new();
+        for (rewrite, nodes) in self.lines()?.filter_map(|line| logged_rewrite(&line)) {
+            if rewrite.number == 1 {
+                all.push(Manifest::default());
+            }
             // Those of several threads may be interleaved.
-            match compilations.iter_mut().rfind(|earlier| earlier.len() + 1 == rewrite.number) {
-                Some(earlier) => earlier.push(rewrite),
-                None if rewrite.number == 1 => compilations.push(vec![rewrite]),
-                None => {}
+            if let Some(own) = all.iter_mut().rfind(|m| m.rewrites.len() + 1 == rewrite.number) {
+                own.rewrites.push(rewrite);
+                own.nodes.extend(nodes);
             }
         }
-        Ok(compilations)
+        for manifest in &mut all {
+            manifest.nodes.sort_by_key(|node| node.handle);
+            manifest.nodes.dedup_by_key(|node| node.handle);
+        }
+        Ok(all)
     }
+}
+
+/// Reads a line such as `[UPDATE views driver.rs:9] rewrite 7: Conv@1, Relu@2`.
+fn logged_rewrite(line: &str) -> Option<(Rewrite, Vec<Node>)> {
+    let (pass, rest) = line.split_once("[UPDATE ")?.1.split_once(' ')?;
+    let (number, nodes) = rest.split_once("] rewrite ")?.1.split_once(": ")?;
+    let node = |text: &str| {
+        let (op, handle) = text.rsplit_once('@')?;
+        Some(Node { handle: handle.trim().parse().ok()?, op: op.to_owned(), ..Node::default() })
+    };
+    let nodes = nodes.split(", ").filter_map(node).collect_vec();
+    let handles = nodes.iter().map(|node| node.handle).collect();
+    Some((Rewrite { number: number.parse().ok()?, pass: pass.to_owned(), handles }, nodes))
 }
 
 fn shell(command: &str) -> Command {

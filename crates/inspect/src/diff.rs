@@ -5,11 +5,12 @@ mod replay;
 mod steps;
 mod verdict;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use pellucid_etdump::{Location, Manifest, Run};
 use pellucid_source::{Limits, ValueId};
 use pellucid_tensor::files::{self, FileKind};
@@ -17,14 +18,15 @@ use pellucid_tensor::{DType, SharedBytes, Tensor};
 use serde::Serialize;
 
 pub use dumps::diff_dumps;
-pub(crate) use steps::function_body;
+pub(crate) use steps::{Key, Steps, function_body};
 
+use crate::text::{at_most, counted};
 use crate::values::{label, labelled};
 use crate::{Block, Case, Gap, InspectError, Inspector, Metric, Progress, Tolerance};
 use replay::{Local, Replay};
-use steps::{Key, Step, Steps};
+use steps::Step;
 
-type Values = HashMap<Key, Tensor>;
+pub(crate) type Values = HashMap<Key, Tensor>;
 
 /// What a run is compared with.
 #[derive(Clone, Debug, Default)]
@@ -83,6 +85,8 @@ pub enum Side {
 pub struct Row {
     /// Its name, with `@N` for its trip in each loop around it.
     pub value: String,
+    /// Those trips, outermost first.
+    pub iteration: Vec<usize>,
     /// The node that outputs it, last; before that, the nodes that a fault seen here could be in,
     /// because their own values could not be checked.
     pub handles: Vec<u32>,
@@ -116,6 +120,7 @@ impl Row {
             module: node.and_then(|node| node.module.clone()),
             location: location.unwrap_or(&Location::Exact).name(),
             handles,
+            iteration: Vec::new(),
             local: None,
             accumulated: None,
             diverges: false,
@@ -139,9 +144,10 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    fn new(rows: Vec<Row>, block: Block, against: &str) -> Self {
+    fn new(rows: Vec<Row>, block: Block, against: &str, notes: &[String]) -> Self {
         let first_divergence = rows.iter().find(|row| row.diverges).cloned();
-        let verdict = verdict::verdict(&rows, &block, against);
+        let notes = notes.iter().map(|note| format!("{note}\n")).join("");
+        let verdict = verdict::verdict(&rows, &block, against) + &notes;
         Self { rows, first_divergence, verdict, block }
     }
 }
@@ -155,7 +161,8 @@ pub(crate) fn values_of(inspector: &Inspector, run: &Run) -> Result<Values, Insp
         .collect()
 }
 
-/// Compares the dump of a run of `case`, with all values tapped.
+/// Compares the dump of two runs of `case`: a plain one with its outputs, which gives the times,
+/// then one with all values tapped.
 pub fn diff(
     case: &Case,
     recorded: &Inspector,
@@ -166,11 +173,23 @@ pub fn diff(
     let model = &*case.model;
     let (number, run) = recorded.last_with_tensors()?;
     let manifest = run.manifest.clone().unwrap_or_default();
-    let ours = values_of(recorded, run)?;
+    let (mut ours, mut notes) = (values_of(recorded, run)?, Vec::new());
+    for (key, plain) in values_of(recorded, &recorded.dump().runs()[0])? {
+        // What the user gets is the plain run's.
+        if ours.insert(key.clone(), plain.clone()).is_some_and(|tapped| tapped != plain) {
+            notes.push(format!(
+                "Tapping changed the output {:?}: that is a fault in the schedule, not in a node.",
+                model[key.0].name
+            ));
+        }
+    }
     let steps = Steps::new(model, &ours);
     let theirs = match against {
-        Against::Reference => interpreted(case, steps.all.len(), progress)?,
-        Against::Values(values) => by_id(values, run, &ours)?,
+        Against::Reference => interpreted(case, progress)?,
+        Against::Values(values) => {
+            notes.extend(remarks(case, values, run));
+            by_id(values, run, &ours)?
+        }
     };
 
     let is_exact = |id: ValueId| manifest.value(id.0).is_none_or(|v| v.location == Location::Exact);
@@ -193,6 +212,7 @@ pub fn diff(
             let handles = local.as_ref().map_or(vec![node.handle.0], |local| local.handles.clone());
             let mut row =
                 Row::new(label(&model[id].name, iteration), handles, &manifest, Some(id.0));
+            row.iteration.clone_from(iteration);
             let pair = expected.map(|expected| (expected.view(), actual.view()));
             row.accumulated = pair.map(|(a, b)| Gap::with_metrics(a, b, &options.metrics));
             let tolerance = options.tolerance;
@@ -215,7 +235,7 @@ pub fn diff(
     }
     case.interrupt.check()?;
     let against = if their_replay.is_some() { "the other values" } else { "the reference" };
-    Ok(Comparison::new(rows, recorded.block(&[number], true)?, against))
+    Ok(Comparison::new(rows, recorded.block(number, &[0], true)?, against, &notes))
 }
 
 fn worse([ours, theirs]: [Option<Local>; 2]) -> Option<(Side, Local)> {
@@ -229,12 +249,12 @@ fn worse([ours, theirs]: [Option<Local>; 2]) -> Option<(Side, Local)> {
     }
 }
 
-fn interpreted(
+/// The values of the reference interpreter's run.
+pub(crate) fn interpreted(
     case: &Case,
-    total: usize,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Values, InspectError> {
-    let mut values = Values::new();
+    let (mut values, total) = (Values::new(), case.model.nodes().len());
     let outputs = case.interpreter().run(&case.inputs, &mut |_, id, iteration, tensor| {
         values.insert((id, iteration.to_vec()), tensor.clone());
         progress(Progress::new("running the reference", values.len(), total));
@@ -242,6 +262,26 @@ fn interpreted(
     values
         .extend(case.model.graph.outputs.iter().map(|port| (port.value, Vec::new())).zip(outputs));
     Ok(values)
+}
+
+/// What the user should know of named values before trusting a comparison with them.
+fn remarks(case: &Case, named: &[(String, Tensor)], run: &Run) -> Vec<String> {
+    let mut remarks = Vec::new();
+    for (port, fed) in case.model.graph.inputs.iter().zip(&case.inputs) {
+        let theirs = named.iter().find(|(name, _)| *name == port.name);
+        if theirs.zip(fed.as_ref()).is_some_and(|((_, theirs), ours)| theirs != ours) {
+            remarks.push(format!("The other side had another input {:?}.", port.name));
+        }
+    }
+    let labels = labelled(run).into_iter().map(|value| value.label);
+    let known: HashSet<_> =
+        labels.chain(case.model.values.iter().map(|v| v.name.clone())).collect();
+    let unknown = named.iter().map(|(name, _)| name).filter(|name| !known.contains(*name));
+    if let [first, rest @ ..] = &unknown.collect_vec()[..] {
+        let count = counted(1 + rest.len(), "name");
+        remarks.push(format!("Not compared: {count} that the model lacks, such as {first:?}."));
+    }
+    remarks
 }
 
 /// Finds named values among those of our run.
@@ -267,9 +307,6 @@ fn nothing_in_common<'a>(
     ours: impl Iterator<Item = &'a String>,
     theirs: impl Iterator<Item = &'a String>,
 ) -> InspectError {
-    let ours = crate::text::at_most(4, ours.cloned().collect());
-    InspectError::NothingInCommon {
-        ours,
-        theirs: crate::text::at_most(4, theirs.cloned().collect()),
-    }
+    let ours = at_most(4, ours.cloned().collect());
+    InspectError::NothingInCommon { ours, theirs: at_most(4, theirs.cloned().collect()) }
 }

@@ -1,12 +1,13 @@
 //! How far apart two tensors are.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
 use pellucid_tensor::{Element, TensorView, with_element};
 use serde::{Serialize, Serializer};
 
-use crate::text::{Float, float};
+use crate::text::{Float, float, number};
 
 /// A measure of one's own, which a comparison reports beside the built-in ones.
 pub trait Metric: Send + Sync {
@@ -123,5 +124,17 @@ impl Gap {
     /// The norm of the difference over that of the reference; infinite for a mismatch.
     pub fn relative(&self) -> f64 {
         if self.snr.is_nan() { f64::INFINITY } else { 10f64.powf(-self.snr / 20.0) }
+    }
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (relative, largest) = (number(self.relative()), number(self.max_abs));
+        match &self.mismatch {
+            Some(why) => f.write_str(why),
+            None => {
+                write!(f, "relative error {relative}, largest {largest}, SNR {:.1} dB", self.snr)
+            }
+        }
     }
 }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use pellucid_etdump::manifest::{Kernel, Node};
-use pellucid_etdump::{Dump, Event, Location, Manifest, Overflow, RUN_EVENT, Run, StoredTensor};
+use pellucid_etdump::{
+    Dump, DumpError, Event, Location, Manifest, Overflow, RUN_EVENT, Run, StoredTensor,
+};
 use pellucid_tensor::{DType, Tensor};
 use serde::Serialize;
 use xxhash_rust::xxh3::Xxh3Default;
@@ -46,6 +48,9 @@ pub struct Block {
     pub first_run: usize,
     /// The median time of a run.
     pub p50_ms: f64,
+    /// The sum of the kernels' medians, which leaves out the time that storing tensors took. A dump
+    /// of ExecuTorch's has none.
+    pub kernels_ms: Option<f64>,
     /// In the order of the run.
     pub events: Vec<EventSummary>,
     /// The model's outputs.
@@ -85,7 +90,7 @@ pub struct EventSummary {
     pub p50_ms: Option<f64>,
     /// Their 90th percentile.
     pub p90_ms: Option<f64>,
-    /// Its median over that of a whole run.
+    /// Its median over [`Block::kernels_ms`], or without that, over the median of a run.
     pub share: Option<f64>,
     /// What it computed.
     pub tensors: Vec<TensorSummary>,
@@ -120,7 +125,7 @@ pub struct Total {
     pub name: String,
     /// The sum of the kernels' medians.
     pub p50_ms: f64,
-    /// That over the median of a whole run.
+    /// The sum of their shares.
     pub share: f64,
 }
 
@@ -145,7 +150,12 @@ impl From<Dump> for Inspector {
 impl Inspector {
     /// Opens a dump, and finds its debug buffer as [`Dump::open`] does.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, InspectError> {
-        Ok(Dump::open(path)?.into())
+        let path = path.as_ref();
+        let dump = Dump::open(path).map_err(|error| match error {
+            DumpError::Malformed(why) => DumpError::Malformed(format!("{path:?}: {why}")),
+            error => error,
+        });
+        Ok(dump?.into())
     }
 
     /// Opens a dump whose tensors' bytes are in `buffer`.
@@ -153,7 +163,7 @@ impl Inspector {
         path: impl AsRef<Path>,
         buffer: impl AsRef<Path>,
     ) -> Result<Self, InspectError> {
-        Ok(Dump::open(path)?.with_buffer_file(buffer)?.into())
+        Ok(Self::open(path)?.dump.with_buffer_file(buffer)?.into())
     }
 
     /// Looks at one run only. Runs are numbered from 0.
@@ -181,7 +191,12 @@ impl Inspector {
 
     /// The tensors of the last run that has any, by name, but for those that were left out.
     pub fn tensors(&self) -> Result<Vec<(String, Tensor)>, InspectError> {
-        let all = labelled(self.last_with_tensors()?.1).into_iter();
+        let run = self.last_with_tensors()?.1;
+        // Outputs mostly repeat other tensors, but they end the buffer, so they tell a short one.
+        for output in run.outputs.iter().filter(|output| !output.is_left_out()) {
+            self.dump.read(output)?;
+        }
+        let all = labelled(run).into_iter();
         let held = all.filter(|tensor| !tensor.stored.is_left_out());
         held.map(|tensor| Ok((tensor.label, self.dump.read(tensor.stored)?))).collect()
     }
@@ -217,13 +232,19 @@ impl Inspector {
             let plan = run.manifest.as_ref().map(Arc::as_ptr);
             groups.entry((&run.name, plan, events, contents.digest())).or_default().push(number);
         }
-        let blocks = groups.into_values().sorted().map(|runs| self.block(&runs, with_tensors));
+        let blocks =
+            groups.into_values().sorted().map(|runs| self.block(runs[0], &runs, with_tensors));
         Ok(Summary { blocks: blocks.try_collect()?, overflow: self.dump.overflow() })
     }
 
-    /// Summarizes the runs with these numbers, of which there is at least one.
-    pub(crate) fn block(&self, runs: &[usize], with_tensors: bool) -> Result<Block, InspectError> {
-        let first = &self.dump.runs()[runs[0]];
+    /// Summarizes the events of one run, with their times in `runs`.
+    pub(crate) fn block(
+        &self,
+        first_run: usize,
+        runs: &[usize],
+        with_tensors: bool,
+    ) -> Result<Block, InspectError> {
+        let first = &self.dump.runs()[first_run];
         let manifest = first.manifest.as_deref();
         let (mut events, mut positions) = (Vec::new(), HashMap::new());
         for event in first.events.iter().filter(|event| with_tensors || event.span.is_some()) {
@@ -257,16 +278,24 @@ impl Inspector {
         for event in &mut events {
             [event.p10_ms, event.p50_ms, event.p90_ms] =
                 [0.1, 0.5, 0.9].map(|rank| percentile(&event.raw_ms, rank));
-            event.share = event.p50_ms.map(|ms| share(ms, p50_ms));
+        }
+        // Our runs store tensors between kernels, and ExecuTorch's events enclose each other.
+        let is_kernel = |event: &EventSummary| event.name != RUN_EVENT;
+        let kernels = events.iter().filter(|event| is_kernel(event)).filter_map(|e| e.p50_ms);
+        let kernels_ms = manifest.map(|_| kernels.fold(0.0, |sum, ms| sum + ms));
+        let total_ms = kernels_ms.unwrap_or(p50_ms);
+        for event in events.iter_mut().filter(|event| is_kernel(event)) {
+            event.share = event.p50_ms.map(|ms| share(ms, total_ms));
         }
 
         let outputs = first.outputs.iter().filter(|_| with_tensors);
-        let [operators, modules] = totals(&events, manifest, p50_ms);
+        let [operators, modules] = totals(&events, manifest, total_ms);
         Ok(Block {
             name: first.name.clone(),
             runs: runs.len(),
-            first_run: runs[0],
+            first_run,
             p50_ms,
+            kernels_ms,
             events,
             outputs: outputs.map(|stored| self.tensor(stored, &[], manifest)).try_collect()?,
             operators,

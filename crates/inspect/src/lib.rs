@@ -31,7 +31,7 @@ pub use error::InspectError;
 pub use gap::{Gap, Metric};
 pub use handles::{Merged, merge_handles};
 pub use inspector::{Block, EventSummary, GoneValue, Inspector, Summary, TensorSummary, Total};
-pub use reduce::{Reduction, reduce};
+pub use reduce::{Reduction, Suspect, reduce};
 pub use statistics::Statistics;
 pub use tables::{SortKey, TableOptions};
 pub use tolerance::Tolerance;

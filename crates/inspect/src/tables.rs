@@ -65,7 +65,10 @@ impl TableOptions {
         let mut lines = lines.filter(found).collect_vec();
         match self.sort {
             SortKey::Worst => lines.sort_by(|a, b| b.badness.total_cmp(&a.badness)),
-            SortKey::Name => lines.sort_by(|a, b| a.cells[0].cmp(&b.cells[0])),
+            SortKey::Name => {
+                let name = headings.iter().position(|heading| !heading.starts_with('>'));
+                lines.sort_by_key(|line| name.map(|column| line.cells[column].clone()));
+            }
             SortKey::Order => {}
         }
         let more = match lines.len().checked_sub(self.rows) {
@@ -79,7 +82,7 @@ impl TableOptions {
 }
 
 pub(crate) struct Line {
-    /// The first is the name.
+    /// The first that is no number is the name.
     pub cells: Vec<String>,
     /// What a filter finds besides the cells.
     pub keywords: Vec<String>,
@@ -110,6 +113,11 @@ fn milliseconds(ms: Option<f64>) -> String {
     ms.map(|ms| format!("{ms:.4}")).unwrap_or_default()
 }
 
+/// A tensor with no finite element has no range.
+fn finite(value: f64) -> String {
+    if value.is_nan() { "-".to_owned() } else { number(value) }
+}
+
 fn percent(share: f64) -> String {
     format!("{:.1}%", 100.0 * share)
 }
@@ -117,18 +125,20 @@ fn percent(share: f64) -> String {
 impl Block {
     fn to_text(&self, options: &TableOptions) -> String {
         let model = self.manifest.as_ref().filter(|manifest| !manifest.model.is_empty());
-        let model = model.map(|m| format!(" {:.40}", plain(&m.model))).unwrap_or_default();
+        let model = model.map(|m| format!(" {:.25}", plain(&m.model))).unwrap_or_default();
         let runs = match self.runs {
             1 => format!("run {}", self.first_run),
             count => format!("median of {count} runs"),
         };
         let ms = milliseconds(Some(self.p50_ms));
-        let mut text = format!("{:.20}{model}: {ms} ms, {runs}\n", plain(&self.name));
+        let kernels =
+            self.kernels_ms.map(|ms| format!(" ({ms:.4} in kernels)")).unwrap_or_default();
+        let mut text = format!("{:.20}{model}: {ms} ms{kernels}, {runs}\n", plain(&self.name));
 
         // ExecuTorch's `OPERATOR_CALL` only repeats the event before it.
         let repeats = |event: &EventSummary| [RUN_EVENT, "OPERATOR_CALL"].contains(&&*event.name);
         let timed = self.events.iter().filter(|event| event.p50_ms.is_some() && !repeats(event));
-        let headings = ["node", "operators", ">p10 ms", ">p50 ms", ">p90 ms", ">share"];
+        let headings = [">#", "node", "operators", ">p10 ms", ">p50 ms", ">p90 ms", ">share"];
         text += &options.table(&headings, timed.map(|event| self.event_line(event)));
         for (heading, totals) in [("operator", &self.operators), ("module", &self.modules)] {
             text += &options.table(&[heading, ">p50 ms", ">share"], totals.iter().map(total_line));
@@ -163,8 +173,12 @@ impl Block {
     fn event_line(&self, event: &EventSummary) -> Line {
         let nodes = self.manifest.iter().flat_map(|manifest| bearers(&event.handles, manifest));
         let name = nodes.map(|node| &node.name).find(|name| !name.is_empty());
-        let mut cells =
-            vec![name.unwrap_or(&event.name).clone(), event.ops.iter().dedup().join("+")];
+        let instruction = event.instruction.map(|index| index.to_string()).unwrap_or_default();
+        let mut cells = vec![
+            instruction,
+            name.unwrap_or(&event.name).clone(),
+            event.ops.iter().dedup().join("+"),
+        ];
         cells.extend([event.p10_ms, event.p50_ms, event.p90_ms].map(milliseconds));
         cells.push(event.share.map(percent).unwrap_or_default());
         Line { cells, keywords: self.keywords(&event.handles), badness: event.share.unwrap_or(0.0) }
@@ -172,7 +186,8 @@ impl Block {
 
     fn tensor_line(&self, tensor: &TensorSummary, event: Option<&EventSummary>) -> Line {
         let node = self.manifest.as_ref().zip(tensor.handle).and_then(|(m, handle)| m.node(handle));
-        let op = node.map(|node| &node.op).or_else(|| event?.ops.first());
+        let op =
+            node.map(|node| &node.op).or_else(|| event.map(|e| e.ops.first().unwrap_or(&e.name)));
         let mark = if tensor.location == "recomputed" { "~" } else { "" };
         let mut cells = vec![
             format!("{}{mark}", tensor.name),
@@ -181,7 +196,7 @@ impl Block {
         ];
         let mut badness = 0.0;
         if let Some(found) = &tensor.statistics {
-            cells.extend([found.min, found.max, found.mean].map(number));
+            cells.extend([found.min, found.max, found.mean].map(finite));
             cells.extend([found.nans, found.infinities].map(|count| count.to_string()));
             badness = f64::from(2 * u8::from(found.nans > 0) + u8::from(found.infinities > 0));
         } else {

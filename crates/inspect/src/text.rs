@@ -32,6 +32,11 @@ pub fn number(value: f64) -> String {
     }
 }
 
+/// Such as `1 trial` or `2 trials`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Text from a model, with nothing left in it that a terminal would act on.
 pub fn plain(text: &str) -> String {
     let escaped = |c: char| match c {
@@ -42,7 +47,7 @@ pub fn plain(text: &str) -> String {
 }
 
 /// Cuts the middle out, since names differ at both ends.
-fn elide(text: &str, width: usize) -> String {
+pub fn elide(text: &str, width: usize) -> String {
     let len = text.chars().count();
     if len <= width {
         return text.to_owned();

@@ -130,8 +130,11 @@ impl Subject {
         self.model.run_with(&self.inputs(), run.interrupted_by(self.case.interrupt.clone()))
     }
 
+    /// A plain run, then one with every value tapped.
     fn record(&self) -> Result<Inspector> {
-        let mut tracer = Tracer::new(Level::Intermediates);
+        let mut tracer = Tracer::new(Level::Outputs);
+        self.run(Run::traced(&mut tracer))?;
+        tracer.set_level(Level::Intermediates);
         self.run(Run::traced(&mut tracer))?;
         let dump = Dump::from_bytes(&tracer.to_bytes()?)?;
         Ok(dump.with_buffer(tracer.into_sink().into_bytes()).into())

@@ -2,7 +2,9 @@
 
 mod bench;
 mod dumps;
+mod hunt;
 mod inputs;
+mod inspect;
 mod passes;
 mod show;
 mod support;

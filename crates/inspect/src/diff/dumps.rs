@@ -4,9 +4,12 @@ use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 use pellucid_etdump::{Manifest, Run};
+use petgraph::graphmap::DiGraphMap;
+use petgraph::visit::{Dfs, DfsPostOrder, Reversed, Walker};
 
 use super::{Comparison, DiffOptions, Row, nothing_in_common};
 use crate::inspector::describe;
+use crate::text::counted;
 use crate::values::{Labelled, labelled};
 use crate::{Gap, InspectError, Inspector, merge_handles};
 
@@ -39,7 +42,8 @@ pub fn diff_dumps(
     let compared: HashSet<u32> = shared.iter().filter_map(|(ours, _)| maker(ours)).collect();
     let groups = groups([their_run, run], &compared);
     let foreign_ops = foreign_operators(run);
-    let mut rounded = HashSet::new();
+    let graph = dependencies(&manifest);
+    let mut rounded = Dfs::empty(Reversed(&graph));
     let mut rows = Vec::new();
     for (ours, theirs) in shared {
         let (expected, found) = (reference.dump().read(theirs)?, actual.dump().read(ours.stored)?);
@@ -48,6 +52,7 @@ pub fn diff_dumps(
             maker(ours).map(|handle| groups.get(&handle).cloned().unwrap_or(vec![handle]));
         let handles = handles.unwrap_or_default();
         let mut row = Row::new(ours.label.clone(), handles, &manifest, ours.stored.value);
+        row.iteration = ours.iteration.to_vec();
         row.ops.extend(foreign_ops.get(&*ours.label).cloned().unwrap_or_default());
         let gap = Gap::with_metrics(expected, found, &options.metrics);
         row.diverges = !options.tolerance.accepts_accumulated(expected, found);
@@ -55,32 +60,62 @@ pub fn diff_dumps(
         {
             let is_quantizer = row.ops.last().is_some_and(|op| op.ends_with("QuantizeLinear"));
             if is_quantizer && found.dtype().is_integer() && gap.max_abs <= 1.0 {
-                add_downstream(&mut rounded, handle, &manifest);
+                rounded.move_to(handle);
+                while rounded.next(Reversed(&graph)).is_some() {}
                 row.diverges = false;
-            } else if rounded.contains(&handle) {
+            } else if rounded.discovered.contains(&handle) {
                 row.diverges = gap.relative() > QUANTIZATION_NOISE;
             }
         }
         rows.push(Row { accumulated: Some(gap), ..row });
     }
-    Ok(Comparison::new(rows, actual.block(&[number], true)?, "the first dump"))
+    let overflows = [("first", reference), ("second", actual)].into_iter();
+    let notes = overflows.filter_map(|(which, inspector)| {
+        let count = counted(inspector.dump().overflow()?.tensors, "tensor");
+        Some(format!("Not compared: {count} that the {which} dump had no room for."))
+    });
+    let notes = notes.collect_vec();
+    Ok(Comparison::new(rows, actual.block(number, &[number], true)?, "the first dump", &notes))
 }
 
-/// Sorts values by their nodes' handles, since those that are recomputed come late in a run. The
-/// handles of subgraphs follow all others, so such values stay after the one before them.
+/// Sorts values by their nodes, since those that are recomputed may come late in a run. The nodes
+/// of subgraphs follow all others, so such values stay after the one before them.
 fn in_model_order<'a, T>(
     values: Vec<(&'a Labelled<'a>, T)>,
     manifest: &Manifest,
 ) -> Vec<(&'a Labelled<'a>, T)> {
-    let maker = |id| manifest.value(id)?.handle;
+    let ranks: HashMap<u32, usize> = dependency_order(manifest).into_iter().zip(0..).collect();
+    let maker = |id| ranks.get(&manifest.value(id)?.handle?);
     let last_outer = manifest.outputs.iter().filter_map(|port| maker(port.value)).max();
     let mut place = None;
     let placed = values.into_iter().map(|value| {
-        let handle = value.0.stored.value.and_then(maker);
-        place = if handle <= last_outer { handle } else { place };
+        let rank = value.0.stored.value.and_then(maker);
+        place = if rank <= last_outer { rank } else { place };
         (place, value)
     });
     placed.sorted_by_key(|(place, _)| *place).map(|(_, value)| value).collect()
+}
+
+/// An edge from each node to each that it reads.
+fn dependencies(manifest: &Manifest) -> DiGraphMap<u32, ()> {
+    let mut graph = DiGraphMap::new();
+    for node in &manifest.nodes {
+        let makers = node.inputs.iter().filter_map(|&id| manifest.value(id)?.handle);
+        graph.add_node(node.handle);
+        graph.extend(makers.map(|maker| (node.handle, maker)));
+    }
+    graph
+}
+
+/// The order of the file, unless that has a node before one that it reads.
+fn dependency_order(manifest: &Manifest) -> Vec<u32> {
+    let graph = dependencies(manifest);
+    let (mut walk, mut order) = (DfsPostOrder::empty(&graph), Vec::new());
+    for node in &manifest.nodes {
+        walk.move_to(node.handle);
+        order.extend((&mut walk).iter(&graph));
+    }
+    order
 }
 
 /// Merges the kernels that overlap between the two sides. Gives, for each node that is compared,
@@ -108,17 +143,4 @@ fn foreign_operators(run: &Run) -> HashMap<&str, Vec<String>> {
         operators.extend(event.tensors.iter().map(|tensor| (&*tensor.name, ops.clone())));
     }
     operators
-}
-
-/// Adds a node, and all that depend on it.
-fn add_downstream(nodes: &mut HashSet<u32>, first: u32, manifest: &Manifest) {
-    if !nodes.insert(first) {
-        return;
-    }
-    for node in &manifest.nodes {
-        let mut makers = node.inputs.iter().filter_map(|&id| manifest.value(id)?.handle);
-        if makers.any(|maker| nodes.contains(&maker)) {
-            nodes.insert(node.handle);
-        }
-    }
 }

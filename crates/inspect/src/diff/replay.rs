@@ -57,14 +57,8 @@ impl<'a> Replay<'a> {
         is_own: &'a dyn Fn(ValueId) -> bool,
         options: &'a DiffOptions,
     ) -> Self {
-        let (Case { model, inputs, .. }, interpreter) = (case, case.interpreter());
-        let ports = model.graph.inputs.iter().enumerate();
-        let inputs = ports.filter_map(|(index, port)| {
-            let tensor = inputs.get(index).and_then(Option::as_ref).or(port.default.as_ref())?;
-            Some(((port.value, Vec::new()), tensor.clone()))
-        });
+        let (model, interpreter, inputs) = (&*case.model, case.interpreter(), case.input_values());
         let (stand_ins, trials) = Default::default();
-        let inputs = inputs.collect();
         Self { model, interpreter, steps, options, given, is_own, inputs, stand_ins, trials }
     }
 
@@ -95,7 +89,9 @@ impl<'a> Replay<'a> {
     fn value(&self, key: &Key) -> Option<Tensor> {
         let stand_in = || self.stand_ins.get(key).map(|(_, tensor)| tensor);
         let constant = || self.model.values.get(key.0.0 as usize)?.constant.as_ref();
-        self.given.get(key).or_else(stand_in).or(self.inputs.get(key)).or_else(constant).cloned()
+        let known =
+            self.given.get(key).or_else(stand_in).or(self.inputs.get(key)).or_else(constant);
+        known.cloned().or_else(|| self.steps.handed_in(key, &|key| self.value(key)))
     }
 
     /// Gives no outputs where the reference cannot evaluate the node.

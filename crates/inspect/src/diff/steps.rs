@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use pellucid_source::{Graph, Model, Node, ValueId};
+use pellucid_reference::eval_operator;
+use pellucid_source::{Graph, Limits, Model, Node, ValueId};
+use pellucid_tensor::Tensor;
 
 use super::Values;
 
@@ -21,6 +23,20 @@ pub struct Steps<'a> {
     depths: HashMap<ValueId, usize>,
     /// The value that a loop hands to an input of its body.
     carried: HashMap<Key, Key>,
+    /// The other inputs of bodies.
+    handed: HashMap<Key, Handed<'a>>,
+}
+
+/// An input of a loop's body that no node outputs.
+enum Handed<'a> {
+    /// The number of the trip, or the condition that a Loop starts with.
+    Scalar(Tensor),
+    Slice {
+        scan: &'a Node,
+        of: Key,
+        axis: i64,
+        index: i64,
+    },
 }
 
 /// The body of a function, whose nodes have handles of their own.
@@ -43,6 +59,24 @@ impl<'a> Steps<'a> {
         self.carried.get(&key).cloned().unwrap_or(key)
     }
 
+    /// An input of a loop's body that the loop itself makes from the values around it.
+    pub fn handed_in(&self, key: &Key, value: &dyn Fn(&Key) -> Option<Tensor>) -> Option<Tensor> {
+        match self.handed.get(key)? {
+            Handed::Scalar(tensor) => Some(tensor.clone()),
+            Handed::Slice { scan, of, axis, index } => {
+                let mut gather = Node::new(scan.handle, "Gather", scan.opset, &[of.0; 2], &[key.0]);
+                gather.attributes.0.insert("axis".into(), (*axis).into());
+                let inputs = [value(of), Some(Tensor::scalar(*index))];
+                eval_operator(&gather, &inputs, &Limits::default()).ok()?.pop()
+            }
+        }
+    }
+
+    pub fn ran(graph: &Graph, iteration: &[usize], seen: &Values) -> bool {
+        let mut outputs = graph.nodes.iter().flat_map(|node| node.outputs.iter().flatten());
+        outputs.any(|&id| seen.contains_key(&(id, iteration.to_vec())))
+    }
+
     fn add(&mut self, nodes: &'a [Node], iteration: &[usize], seen: &Values) {
         for node in nodes {
             if let Some(body) = function_body(node) {
@@ -52,7 +86,7 @@ impl<'a> Steps<'a> {
             for graph in node.subgraphs() {
                 if node.op != "If" {
                     self.add_trips(node, graph, iteration, seen);
-                } else if ran(graph, iteration, seen) {
+                } else if Self::ran(graph, iteration, seen) {
                     self.add(&graph.nodes, iteration, seen);
                 }
             }
@@ -61,7 +95,7 @@ impl<'a> Steps<'a> {
         }
     }
 
-    fn add_trips(&mut self, node: &Node, body: &'a Graph, outer: &[usize], seen: &Values) {
+    fn add_trips(&mut self, node: &'a Node, body: &'a Graph, outer: &[usize], seen: &Values) {
         self.depths.extend(body.inputs.iter().map(|port| (port.value, outer.len() + 1)));
         // A Loop's body takes the trip count first; a Scan's takes its slices last.
         let scanned = node.attributes.int("num_scan_inputs").ok().flatten();
@@ -69,22 +103,42 @@ impl<'a> Steps<'a> {
             Some(count) => 0..body.inputs.len().saturating_sub(count as usize),
             None => 1..body.inputs.len(),
         };
-        let batched = scanned.is_some() && node.opset < 9;
-        let mut handed: Vec<_> =
-            states.clone().map(|index| Some(self.key(node.input(index)?, outer))).collect();
-        let trips = (0..).map(|trip| [outer, &[trip]].concat());
-        for iteration in trips.take_while(|iteration| !batched && ran(body, iteration, seen)) {
-            for (index, from) in states.clone().zip(handed) {
-                let input = (body.inputs[index].value, iteration.clone());
-                self.carried.extend(from.map(|from| (input, from)));
+        // The trips of a Scan of opset 8 repeat for each row of a batch, so it is checked whole.
+        if scanned.is_some() && node.opset < 9 {
+            return;
+        }
+        let operand = |this: &Self, index| Some(this.key(node.input(index)?, outer));
+        let mut carried: Vec<_> = (0..body.inputs.len()).map(|i| operand(self, i)).collect();
+        for trip in 0.. {
+            let iteration = [outer, &[trip]].concat();
+            if !Self::ran(body, &iteration, seen) {
+                break;
+            }
+            for (index, port) in body.inputs.iter().enumerate() {
+                let key = (port.value, iteration.clone());
+                let handed = match carried[index].clone() {
+                    _ if index < states.start => Handed::Scalar(Tensor::scalar(trip as i64)),
+                    Some(of) if index >= states.end => slice(node, of, index - states.end, trip),
+                    Some(from) => {
+                        self.carried.insert(key, from);
+                        continue;
+                    }
+                    None => Handed::Scalar(Tensor::scalar(true)),
+                };
+                self.handed.insert(key, handed);
             }
             self.add(&body.nodes, &iteration, seen);
-            handed = body.outputs.iter().map(|p| Some(self.key(p.value, &iteration))).collect();
+            for (index, port) in states.clone().zip(&body.outputs) {
+                carried[index] = Some(self.key(port.value, &iteration));
+            }
         }
     }
 }
 
-fn ran(graph: &Graph, iteration: &[usize], seen: &Values) -> bool {
-    let mut outputs = graph.nodes.iter().flat_map(|node| node.outputs.iter().flatten());
-    outputs.any(|&id| seen.contains_key(&(id, iteration.to_vec())))
+/// What a Scan takes from scanned input `number` in one trip.
+fn slice(scan: &Node, of: Key, number: usize, trip: usize) -> Handed<'_> {
+    let entry = |name| scan.attributes.ints(name).ok()??.get(number).copied();
+    let backwards = entry("scan_input_directions").is_some_and(|direction| direction != 0);
+    let index = if backwards { -1 - trip as i64 } else { trip as i64 };
+    Handed::Slice { scan, of, axis: entry("scan_input_axes").unwrap_or(0), index }
 }

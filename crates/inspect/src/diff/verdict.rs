@@ -8,14 +8,8 @@ use pellucid_etdump::Manifest;
 use super::{Comparison, Row, Side};
 use crate::inspector::bearers;
 use crate::tables::Line;
-use crate::text::{self, at_most, field, node_lines, number, plain, source_lines};
+use crate::text::{self, at_most, counted, field, node_lines, number, plain, source_lines};
 use crate::{Block, Gap, TableOptions};
-
-fn in_words(gap: &Gap) -> String {
-    let (relative, largest) = (number(gap.relative()), number(gap.max_abs));
-    let measured = format!("relative error {relative}, largest {largest}, SNR {:.1} dB", gap.snr);
-    gap.mismatch.clone().unwrap_or(measured)
-}
 
 pub fn verdict(rows: &[Row], block: &Block, against: &str) -> String {
     let Some(row) = rows.iter().find(|row| row.diverges) else {
@@ -28,8 +22,8 @@ pub fn verdict(rows: &[Row], block: &Block, against: &str) -> String {
     };
     let mut words = format!("The first divergence from {against} is at {place}.\n");
     words += &field("value", [format!("{:?}", row.value)]);
-    words += &field("local", row.local.iter().map(in_words));
-    words += &field("in all", row.accumulated.iter().map(in_words));
+    words += &field("local", row.local.iter().map(Gap::to_string));
+    words += &field("in all", row.accumulated.iter().map(Gap::to_string));
     words += &origin(row, &manifest);
     words += match (row.at_fault, &row.local) {
         (Some(Side::Theirs), _) => {
@@ -77,7 +71,7 @@ fn origin(row: &Row, manifest: &Manifest) -> String {
 
 fn agreement(rows: &[Row], block: &Block, against: &str) -> String {
     let compared = rows.iter().filter(|row| row.accumulated.is_some()).count();
-    let mut words = format!("No divergence from {against} in {compared} values.\n");
+    let mut words = format!("No divergence from {against} in {}.\n", counted(compared, "value"));
     let mut largest = |label: &str, gaps: Vec<(&Row, &Gap)>| {
         let worst = gaps.into_iter().max_by(|a, b| a.1.relative().total_cmp(&b.1.relative()));
         let line = |(row, gap): (&Row, &Gap)| match gap.relative() {

@@ -97,9 +97,9 @@ fn tables_are_sorted_and_filtered() {
     let summary =
         chain(&["first", "second", "third"], &[&[1], &[2, 3]], |_| 0.0).summary().unwrap();
     let top = |options: TableOptions| summary.to_text(&options).lines().nth(3).unwrap().to_owned();
-    assert!(top(TableOptions::default()).starts_with("second  MatMul+Add"));
-    assert!(top(TableOptions::default().sort(SortKey::Order)).starts_with("first"));
-    assert!(top(TableOptions::default().filter("^fir").unwrap()).starts_with("first"));
+    assert!(top(TableOptions::default()).starts_with("1  second  MatMul+Add"));
+    assert!(top(TableOptions::default().sort(SortKey::Order)).starts_with("0  first"));
+    assert!(top(TableOptions::default().filter("^fir").unwrap()).starts_with("0  first"));
     assert!(TableOptions::default().filter("(").is_err());
 }
 

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use pellucid_etdump::Manifest;
-use pellucid_etdump::manifest::Rewrite;
 use pellucid_inspect::{Trial, first_failing};
 
 use super::{Against, Bisection, Culprit, DiffOptions, Finding, Hunt, InspectError, Progress};
-use super::{Subject, Tolerance, is_fault};
-use crate::{Error, OptLimit, Options, PassFilter, Result, Run, Tensors};
+use super::{Gap, Subject, Tolerance, is_fault};
+use crate::{Error, OptLimit, Options, PassFilter, Result, Run, Tensor, Tensors};
 
 /// A limit that no compilation reaches, and that a script can still compare with a number.
 const NO_LIMIT: usize = 1_000_000_000;
@@ -20,22 +20,26 @@ impl Hunt<'_> {
         let (search, tolerance) = (Search::new(&self.subject)?, self.options.tolerance);
         let unoptimized = search.variant(&search.setting(0))?;
         let expected = unoptimized.run(Run::new())?;
-        let mut fails = |setting: &Setting| match search.variant(setting)?.run(Run::new()) {
-            Ok(outputs) => Ok(!agree(&expected, &outputs, tolerance)),
-            Err(error) if is_fault(&error) => Ok(true),
+        let mut check = |setting: &Setting| match search.variant(setting)?.run(Run::new()) {
+            Ok(outputs) => Ok(differences(&expected, &outputs, tolerance)),
+            Err(error) if is_fault(&error) => Ok(Some(vec![error.to_string()])),
             Err(error) => Err(error),
         };
-        let rewrites = &search.manifest.rewrites;
-        let mut bisection = match fails(&search.setting(rewrites.len()))? {
-            true => search.narrow(rewrites, &mut fails, &mut self.progress)?,
-            false => Bisection::new(Finding::Passes, rewrites.len(), 0),
+        let mut bisection = match check(&search.setting(search.limit))? {
+            Some(_) => search.narrow(&search.manifest, &mut check, &mut self.progress)?,
+            None => Bisection::new(Finding::Passes, search.manifest.rewrites.len(), 0),
         };
         bisection.trials += 1;
 
         // The user's tolerance is for rewrites; under none at all, the reference always differs.
-        let options = DiffOptions::default();
-        let comparison = unoptimized.diff(&Against::Reference, &options, &mut self.progress)?;
-        bisection.unoptimized_divergence = comparison.first_divergence.map(|_| comparison.verdict);
+        (self.progress)(Progress::new("running the reference", 0, 1));
+        let run = Run::new().interrupted_by(unoptimized.case.interrupt.clone());
+        let reference = unoptimized.model.graph().interpret_with(&unoptimized.inputs(), run)?;
+        if differences(&reference, &expected, Tolerance::default()).is_some() {
+            let options = DiffOptions::default();
+            let found = unoptimized.diff(&Against::Reference, &options, &mut self.progress)?;
+            bisection.unoptimized_divergence = found.first_divergence.map(|_| found.verdict);
+        }
         Ok(bisection)
     }
 
@@ -52,39 +56,39 @@ impl Hunt<'_> {
 
         // The program may fix other sizes than we do, so its own log tells what its rewrites are.
         (self.progress)(Progress::new("running the command", 0, 1));
-        let survey = run(&search.setting(NO_LIMIT), Some(">*"))?;
-        let ours = &search.manifest.rewrites;
-        let logged = survey.compilations()?.into_iter();
-        let logged = logged.max_by_key(|theirs| (theirs == ours, theirs.len()));
-        let rewrites = logged.as_ref().unwrap_or(ours);
-        if !survey.failed {
-            return Ok(Bisection::new(Finding::Passes, rewrites.len(), 1));
-        }
-
-        let mut failure = None;
-        let mut fails = |setting: &Setting| {
+        let survey = run(&search.setting(search.limit), Some(">*"))?;
+        let manifest = search.likeliest(survey.compilations()?);
+        let mut check = |setting: &Setting| {
             let trial = run(setting, None)?;
-            if trial.failed && setting.limit != NO_LIMIT {
-                failure = Some(trial.last_lines()?);
+            Ok(trial.failed.then(|| trial.last_lines()).transpose()?)
+        };
+        let mut bisection = Bisection::new(Finding::Passes, manifest.rewrites.len(), 1);
+        if survey.failed {
+            match check(&search.setting(0))? {
+                Some(lines) => {
+                    (bisection.finding, bisection.evidence) = (Finding::FailsUnoptimized, lines)
+                }
+                None => bisection = search.narrow(&manifest, &mut check, &mut self.progress)?,
             }
-            Ok(trial.failed)
-        };
-        let mut bisection = match fails(&search.setting(0))? {
-            true => Bisection::new(Finding::FailsUnoptimized, rewrites.len(), 0),
-            false => search.narrow(rewrites, &mut fails, &mut self.progress)?,
-        };
-        bisection.trials += 2;
-        bisection.command_output = failure.unwrap_or_default();
+            bisection.trials += 1 + usize::from(bisection.culprit.is_some());
+        }
+        bisection.by_command = true;
         Ok(bisection)
     }
 }
 
-fn agree(expected: &Tensors, found: &Tensors, tolerance: Tolerance) -> bool {
-    let mut pairs = expected.tensors().iter().zip(found.tensors());
-    match tolerance == Tolerance::new(0.0, 0.0) {
-        true => expected == found,
-        false => pairs.all(|(a, b)| tolerance.accepts_accumulated(a.view(), b.view())),
-    }
+/// What tells that a check failed; `None` if it passed.
+type Evidence = Option<Vec<String>>;
+
+fn differences(expected: &Tensors, found: &Tensors, tolerance: Tolerance) -> Evidence {
+    let agree = |a: &Tensor, b: &Tensor| match tolerance == Tolerance::new(0.0, 0.0) {
+        true => a == b,
+        false => tolerance.accepts_accumulated(a.view(), b.view()),
+    };
+    let pairs = expected.iter().zip(found.tensors()).filter(|((_, a), b)| !agree(a, b));
+    let lines =
+        pairs.map(|((name, a), b)| format!("{name:?}: {}", Gap::between(a.view(), b.view())));
+    Some(lines.collect_vec()).filter(|lines| !lines.is_empty())
 }
 
 /// The switches of one trial.
@@ -99,6 +103,7 @@ struct Search<'a> {
     /// Of the compilation with every rewrite.
     manifest: Arc<Manifest>,
     passes: PassFilter,
+    limit: usize,
 }
 
 impl<'a> Search<'a> {
@@ -114,15 +119,29 @@ impl<'a> Search<'a> {
             found.map_or("", |option| &option.1)
         };
         let setting = |name: &str, message| Error::Setting { name: name.into(), message };
-        if let limit = switch("opt_limit")
-            && limit.contains('=')
-        {
-            let message = format!("expected one count or none when bisecting, found {limit:?}");
-            return Err(setting("opt_limit", message));
-        }
+        let limit = match switch("opt_limit") {
+            "" => NO_LIMIT,
+            limit => limit.parse().map_err(|_| {
+                setting("opt_limit", format!("expected one count when bisecting, found {limit:?}"))
+            })?,
+        };
         let passes = options.engine.passes.clone().map_or_else(|| switch("passes").parse(), Ok);
         let passes = passes.map_err(|error| setting("passes", error.to_string()))?;
-        Ok(Self { subject, options, manifest, passes })
+        Ok(Self { subject, options, manifest, passes, limit })
+    }
+
+    /// The one of a program's compilations that is ours, or else the longest.
+    fn likeliest(&self, logged: Vec<Manifest>) -> Manifest {
+        let ours = Manifest::clone(&self.manifest);
+        let is_our_model = |theirs: &Manifest| {
+            theirs.nodes.iter().all(|node| ours.node(node.handle).is_some_and(|n| n.op == node.op))
+        };
+        let likeness =
+            |m: &Manifest| (m.rewrites == ours.rewrites, is_our_model(m), m.rewrites.len());
+        match logged.into_iter().max_by_key(likeness) {
+            Some(theirs) if is_our_model(&theirs) => Manifest { rewrites: theirs.rewrites, ..ours },
+            theirs => theirs.unwrap_or(ours),
+        }
     }
 
     fn setting(&self, limit: usize) -> Setting {
@@ -146,20 +165,25 @@ impl<'a> Search<'a> {
         variables
     }
 
-    /// Finds the culprit among `rewrites`, given that the check passes with none of them and fails
-    /// with no limit.
+    /// Finds the culprit among the rewrites of `manifest`, given that the check passes with none of them and fails
+    /// with all.
     fn narrow(
         &self,
-        rewrites: &[Rewrite],
-        fails: &mut dyn FnMut(&Setting) -> Result<bool>,
+        manifest: &Manifest,
+        check: &mut dyn FnMut(&Setting) -> Result<Evidence>,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Bisection> {
-        let (count, mut trials) = (rewrites.len(), 0);
-        let mut fails = |setting: &Setting| {
+        let rewrites = &manifest.rewrites;
+        let (count, mut trials, mut evidence) = (rewrites.len(), 0, Vec::new());
+        let mut check = |setting: &Setting| {
             trials += 1;
-            fails(setting)
+            check(setting)
         };
-        let number = first_failing(count + 1, &mut |limit| fails(&self.setting(limit)), progress)?;
+        let mut fails = |limit| {
+            Ok::<_, Error>(check(&self.setting(limit))?.map(|why| evidence = why).is_some())
+        };
+        // One past the last, so that a command with more rewrites than are known does not mislead.
+        let number = first_failing(count + 1, &mut fails, progress)?;
         let rewrite = rewrites.get(number - 1);
         let rewrite = rewrite.ok_or(InspectError::OtherRewrites { known: count })?;
 
@@ -167,17 +191,20 @@ impl<'a> Search<'a> {
         let mut known = pellucid_runtime::PASSES.iter().chain(&self.options.engine.extra_passes);
         let pass = known.find(|pass| pass.name == rewrite.pass);
         let without = pass.map(|pass| self.passes.clone().without(pass.name));
-        let avoid = match without.map(|passes| Setting { passes, limit: NO_LIMIT }) {
-            Some(setting) if !fails(&setting)? => format!("PELLUCID_PASSES={}", setting.passes),
+        let avoid = match without.map(|passes| Setting { passes, limit: self.limit }) {
+            Some(setting) if check(&setting)?.is_none() => {
+                format!("PELLUCID_PASSES={}", setting.passes)
+            }
             _ => format!("PELLUCID_OPT_LIMIT={}", number - 1),
         };
 
-        let [before, after] = match rewrites == self.manifest.rewrites {
+        let [before, after] = match *rewrites == self.manifest.rewrites {
             true => [self.graph(number - 1)?, self.graph(number)?],
             false => Default::default(),
         };
         let mut bisection = Bisection::new(Finding::Rewrite, count, trials);
-        bisection.culprit = Some(Culprit::new(rewrite, &self.manifest, [&before, &after], avoid));
+        bisection.evidence = evidence;
+        bisection.culprit = Some(Culprit::new(rewrite, manifest, [&before, &after], avoid));
         Ok(bisection)
     }
 

@@ -1,8 +1,9 @@
 //! Judging the ever smaller models of a reduction.
 
 use std::mem::discriminant;
+use std::sync::Arc;
 
-use pellucid_inspect::{Case, Trial, diff, reduce};
+use pellucid_inspect::{Case, Suspect, Trial, diff, reduce};
 
 use super::{Against, Hunt, InspectError, Reduction, Subject, is_fault};
 use crate::{Error, Result};
@@ -16,16 +17,22 @@ impl Hunt<'_> {
             Ok(recorded) => {
                 let found = diff(&subject.case, &recorded, &Against::Reference, options, progress)?;
                 let row = found.first_divergence.ok_or(InspectError::NothingToReduce)?;
-                (Some(recorded), row.handles.last().copied(), None)
+                (
+                    Some(recorded),
+                    Suspect { handle: row.handles.last().copied(), iteration: row.iteration },
+                    None,
+                )
             }
-            Err(Error::Node { node: Some(node), message }) => {
-                (None, Some(node.handle.0), Some(Error::Node { node: None, message }))
+            Err(error) if is_fault(&error) => {
+                let handle = match &error {
+                    Error::Node { node: Some(node), .. } => Some(node.handle.0),
+                    _ => None,
+                };
+                (None, Suspect { handle, iteration: Vec::new() }, Some(error))
             }
-            Err(error) if is_fault(&error) => (None, None, Some(error)),
             Err(error) => return Err(error),
         };
 
-        // The inputs of a part have plain sizes, which no name stands for.
         let mut engine = subject.options();
         engine.engine.dims.clear();
         let mut fails = |case: &Case| {
@@ -37,7 +44,14 @@ impl Hunt<'_> {
                 _ => Ok(false),
             }
         };
-        reduce(&subject.case, recorded.as_ref(), suspect, options.tolerance, &mut fails, progress)
+        reduce(
+            &subject.with_sizes_fixed(),
+            recorded.as_ref(),
+            &suspect,
+            options.tolerance,
+            &mut fails,
+            progress,
+        )
     }
 
     /// Cuts the model down for as long as a shell command fails, which may run another engine. It
@@ -45,7 +59,31 @@ impl Hunt<'_> {
     pub fn reduce_command(&mut self, command: &str) -> Result<Reduction> {
         let Self { subject, options, progress } = self;
         let recorded = subject.record().ok();
-        let mut fails = |case: &Case| Ok(Trial::on(command, case, options.tolerance)?.failed);
-        reduce(&subject.case, recorded.as_ref(), None, options.tolerance, &mut fails, progress)
+        let mut fails = |case: &Case| match Trial::on(command, case, options.tolerance) {
+            // A part that the reference refuses is no test.
+            Err(InspectError::Reference(_)) => Ok(false),
+            trial => Ok(trial?.failed),
+        };
+        reduce(
+            &subject.with_sizes_fixed(),
+            recorded.as_ref(),
+            &Suspect::default(),
+            options.tolerance,
+            &mut fails,
+            progress,
+        )
+    }
+}
+
+impl Subject {
+    /// The case with [`Options::dim`](crate::Options::dim) written into its inputs, since a part
+    /// of it is run without that.
+    fn with_sizes_fixed(&self) -> Case {
+        let mut case = self.case.clone();
+        let ports = &mut Arc::make_mut(&mut case.model).graph.inputs;
+        for (port, declared) in ports.iter_mut().zip(self.model.engine().declared()) {
+            port.declared = declared.clone();
+        }
+        case
     }
 }
