@@ -28,7 +28,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use pellucid_etdump::Dump;
 use pellucid_inspect::Case;
 use pellucid_source::Interrupt;
 
@@ -136,8 +135,7 @@ impl Subject {
         self.run(Run::traced(&mut tracer))?;
         tracer.set_level(Level::Intermediates);
         self.run(Run::traced(&mut tracer))?;
-        let dump = Dump::from_bytes(&tracer.to_bytes()?)?;
-        Ok(dump.with_buffer(tracer.into_sink().into_bytes()).into())
+        Ok(tracer.into_dump()?.into())
     }
 
     fn diff(

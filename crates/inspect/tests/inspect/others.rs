@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use pellucid::inspect::{Against, Comparison, DiffOptions, Hunt, Inspector, Side, diff_dumps};
 use pellucid::{DType, Graph, GraphBuilder, Level, Limits, Model, Run, Tensor, Tensors, Tracer};
-use pellucid_etdump::Dump;
 use pellucid_inspect::Case;
 
 use crate::faults::*;
@@ -24,16 +23,11 @@ fn with_wrong_weights(graph: &Graph, handle: u32) -> Graph {
     Graph::from_source(source, &Limits::default())
 }
 
-fn finish(mut tracer: Tracer) -> Inspector {
-    let dump = Dump::from_bytes(&tracer.to_bytes().unwrap()).unwrap();
-    dump.with_buffer(tracer.into_sink().into_bytes()).into()
-}
-
 fn record(graph: &Graph, inputs: &Tensors, optimize: bool) -> Inspector {
     let model = Model::new(graph, &options(&[]).optimize(optimize)).unwrap();
     let mut tracer = Tracer::new(Level::Intermediates);
     model.run_with(&inputs.as_inputs(), Run::traced(&mut tracer)).unwrap();
-    finish(tracer)
+    Inspector::from(tracer.into_dump().unwrap())
 }
 
 fn against(graph: &Graph, inputs: &Tensors, values: Vec<(String, Tensor)>) -> Comparison {
@@ -130,7 +124,7 @@ fn an_output_that_tapping_changes_is_told() {
     let (limits, interrupt, options) = Default::default();
     let model = Arc::clone(model.graph().source());
     let case = Case { model, inputs: vec![Some(tapped)], limits, interrupt };
-    let (recorded, against) = (finish(tracer), Against::Reference);
+    let (recorded, against) = (Inspector::from(tracer.into_dump().unwrap()), Against::Reference);
     let found = pellucid_inspect::diff(&case, &recorded, &against, &options, &mut |_| {}).unwrap();
     assert!(found.verdict.contains("Tapping changed the output \"y\""), "{found}");
     assert_eq!(found.first_divergence.unwrap().value, "y");
