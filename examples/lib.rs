@@ -21,3 +21,10 @@ pub fn ranked(scores: &[f32]) -> Vec<usize> {
     positions.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
     positions
 }
+
+/// Runs the code of the manual as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/passes.md")]
+mod manual {}

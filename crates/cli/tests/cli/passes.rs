@@ -21,3 +21,22 @@ fn an_unknown_pass_is_refused_with_the_choices() {
     folder.run("show --passes -fusion").fails_with(&["--passes", "\"fusion\"", "epilogue-fusion"]);
     folder.run("show --opt-limit fusion=1").fails_with(&["--opt-limit", "epilogue-fusion"]);
 }
+
+#[test]
+fn the_manual_lists_each_pass() {
+    const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/passes.md");
+    const HEADER: &str = "| pass | what it does |\n| --- | --- |\n";
+    let page = std::fs::read_to_string(PAGE).unwrap().replace('\r', "");
+    let (before, table) = page.split_once(HEADER).unwrap();
+    let after: String =
+        table.split_inclusive('\n').skip_while(|row| row.starts_with('|')).collect();
+    let row = |pass: &pellucid::Pass| {
+        format!("| `{}` | {} |\n", pass.name, pass.description.replace('|', r"\|"))
+    };
+    let rows: String = pellucid::passes().iter().map(row).collect();
+    let current = [before, HEADER, &rows, &after].concat();
+    if std::env::var_os("BLESS").is_some() {
+        return std::fs::write(PAGE, current).unwrap();
+    }
+    assert!(page == current, "docs/passes.md is out of date; run this test with BLESS=1");
+}
