@@ -4,7 +4,7 @@ use pellucid_tensor::Dim;
 use crate::Declined::NoMatch;
 use crate::axes::with_rank;
 use crate::pass::{only_if, require};
-use crate::pattern::reshaped;
+use crate::pattern::{Otherwise, reshaped, transposed};
 use crate::{Draft, Outcome, Pass};
 
 pub const PASS: Pass = Pass::new(
@@ -46,7 +46,9 @@ fn rule(graph: &Graph, id: NodeId) -> Outcome {
 /// Of `[.., heads, 1, t, d]` that is expanded to `[.., heads, group, t, d]` and reshaped to
 /// `[.., heads * group, t, d]`: the expansion, and `[heads, group]`.
 fn repeated(graph: &Graph, id: NodeId) -> Outcome<(NodeId, [Dim; 2])> {
-    let expanded = reshaped(graph, id)?;
+    // PyTorch transposes keys before it merges their heads, and attention takes them back.
+    let merged_across = || swapped(graph, reshaped(graph, swapped(graph, id)?)?);
+    let expanded = reshaped(graph, id).otherwise(merged_across)?;
     let Op::Expand(shape) = &graph[expanded].op else { return Err(NoMatch) };
     let [batch @ .., heads, group, t, d] = &shape[..] else { return Err(NoMatch) };
     let original = with_rank(&graph[graph[expanded].inputs[0]].ty.shape, shape.len());
@@ -54,4 +56,10 @@ fn repeated(graph: &Graph, id: NodeId) -> Outcome<(NodeId, [Dim; 2])> {
     let merged = [batch, &[heads * group, t.clone(), d.clone()]].concat();
     require(graph[id].ty.shape == merged, "the repeats are not merged into the heads")?;
     Ok((expanded, [heads.clone(), group.clone()]))
+}
+
+/// The operand of a transpose of the last two axes.
+fn swapped(graph: &Graph, id: NodeId) -> Outcome<NodeId> {
+    let (x, [stack @ .., a, b]) = transposed(graph, id)? else { return Err(NoMatch) };
+    only_if(stack.is_sorted() && [*a, *b] == [stack.len() + 1, stack.len()]).map(|()| x)
 }

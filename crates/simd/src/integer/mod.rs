@@ -10,6 +10,7 @@ use crate::job::{Grid, product};
 use crate::vector::{Vector, kernel, opaque, prefetch};
 use crate::{Job, Tile};
 
+use pack::Steps;
 pub use pack::{IntMatrix, PackedIntMatrix};
 
 /// The rows of a register tile.
@@ -78,7 +79,7 @@ impl<'a> IntMatMul<'a> {
         }
     }
 
-    unsafe fn stack<V: Vector>(&self, stack: &Stack) {
+    unsafe fn stack<V: Vector, const FUSED: bool>(&self, stack: &Stack) {
         let Stack { a, rows, quads, first_col, cols, c, .. } = *stack;
         let (b, panel) = (self.b, 2 * V::LANES);
         // SAFETY: `a` and the packed buffers are padded to whole tiles; stores stop at the edges.
@@ -87,7 +88,7 @@ impl<'a> IntMatMul<'a> {
                 let weights = b.panels.start::<f32>().add(first_col * quads);
                 let (mut ahead, ahead_step) =
                     (weights.add(panel * quads), (2 * panel).div_ceil(rows.div_ceil(ROWS)));
-                let steps = b.steps(first_col / panel);
+                let steps = if FUSED { Steps::default() } else { b.steps(first_col / panel) };
                 let a_zero = V::splat(f32::from_bits(stack.a_zero as u32));
                 for first in (0..rows).step_by(ROWS) {
                     let mut sums = [[a_zero; 2]; ROWS];
@@ -106,6 +107,17 @@ impl<'a> IntMatMul<'a> {
                     let mut tile = [a; ROWS];
                     for row in 0..ROWS {
                         tile[row] = a.add((first + row) * quads);
+                    }
+                    for quad in (0..quads).filter(|_| FUSED) {
+                        prefetch(ahead);
+                        ahead = ahead.wrapping_add(ahead_step.div_ceil(2));
+                        let weights = V::load_each::<2>(weights.add(quad * panel), V::LANES);
+                        for row in 0..ROWS {
+                            let x = V::broadcast(tile[row].add(quad));
+                            for v in 0..2 {
+                                sums[row][v] = sums[row][v].fused_dot(x, weights[v]);
+                            }
+                        }
                     }
                     for &quad in steps.doubles {
                         prefetch(ahead);
@@ -199,7 +211,10 @@ impl Job for IntMatMul<'_> {
                     cols: panel.min(cols.end - first_col),
                     c: self.out.add(rows.start * self.b.n + first_col).cast(),
                 };
-                dispatch!(self.b.isa, V => self.stack::<V>(&stack));
+                dispatch!(self.b.isa, V => match V::has_fused_dot() {
+                    true => self.stack::<V, true>(&stack),
+                    false => self.stack::<V, false>(&stack),
+                });
             }
         }
         Tile::new(0, rows, cols)

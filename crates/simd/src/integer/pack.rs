@@ -34,6 +34,7 @@ pub struct PackedIntMatrix {
 }
 
 /// The quads of a panel, by the cheapest way in which they multiply exactly.
+#[derive(Default)]
 pub(super) struct Steps<'a> {
     /// The first of two adjacent quads whose products fit 16 bits together.
     pub doubles: &'a [u32],

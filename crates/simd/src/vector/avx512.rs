@@ -61,7 +61,12 @@ impl Vector for Avx512 {
         body()
     }
 
+    fn has_fused_dot() -> bool {
+        std::is_x86_feature_detected!("avx512vnni")
+    }
+
     intrinsics! {
+        #[unsafe] fn fused_dot(self, a: Self, b: Self) -> Self { Self(vnni_dot(self.0, a.0, b.0)) }
         #[unsafe] fn splat(value: f32) -> Self { Self(_mm512_set1_ps(value)) }
         #[unsafe] fn load(src: *const f32) -> Self { Self(_mm512_loadu_ps(src)) }
         #[unsafe] fn load_f16(src: *const u16) -> Self {
@@ -110,4 +115,18 @@ impl Vector for Avx512 {
             self.add_i32(Self::from_bits(_mm512_madd_epi16(pairs, _mm512_set1_epi16(1))))
         }
     }
+}
+
+/// The intrinsic would not be inlined into kernels, which are compiled for CPUs without VNNI too.
+#[inline]
+#[target_feature(enable = "avx512f")]
+unsafe fn vnni_dot(mut sums: __m512, a: __m512, b: __m512) -> __m512 {
+    // SAFETY: the caller vouches for VNNI, and the instruction touches only its registers.
+    unsafe {
+        std::arch::asm!(
+            "vpdpbusd {}, {}, {}", inout(zmm_reg) sums, in(zmm_reg) a, in(zmm_reg) b,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
 }

@@ -151,6 +151,17 @@ pub(crate) trait Vector: Lanes {
         self
     }
 
+    /// Whether this CPU has one instruction for [`Vector::dot_bytes`].
+    fn has_fused_dot() -> bool {
+        false
+    }
+
+    /// That instruction. Unsafe unless [`Vector::has_fused_dot`].
+    #[inline(always)]
+    unsafe fn fused_dot(self, a: Self, b: Self) -> Self {
+        self.dot_bytes(a, b)
+    }
+
     /// Lane `i` of the result is the lane that the integer in lane `i` of `from` names.
     #[inline(always)]
     fn permute(self, from: Self) -> Self {
