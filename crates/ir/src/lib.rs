@@ -8,6 +8,7 @@
 mod check;
 mod domain;
 mod dot;
+mod eval;
 mod func;
 mod graph;
 mod infer;
@@ -27,4 +28,3 @@ pub use op::{Conv, Host, If, Loop, Op, Reduction, Span, Window};
 pub use text::ParseError;
 pub use types::{Shape, Type, volume};
 pub use verify::{VerifyError, verify};
-mod eval;

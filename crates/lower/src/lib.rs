@@ -14,6 +14,7 @@ mod table;
 mod walk;
 
 pub use error::{Cause, Error};
+pub use table::{LAST_OPSET, Support, operators};
 pub use walk::{Binding, lower, unsupported};
 
 /// What every file of operators uses.

@@ -8,7 +8,7 @@ use pellucid_source::Node;
 use crate::prelude::*;
 
 /// The newest version of the default domain whose semantics are known.
-const LAST_OPSET: u32 = 29;
+pub const LAST_OPSET: u32 = 29;
 
 pub(crate) struct Operator {
     pub name: &'static str,
@@ -50,6 +50,25 @@ static OPERATORS: LazyLock<BTreeMap<&str, &Operator>> = LazyLock::new(|| {
     let groups = crate::ops::OPERATORS.iter().chain(crate::nn::OPERATORS);
     groups.copied().flatten().map(|operator| (operator.name, operator)).collect()
 });
+
+/// An operator of the default domain that can be lowered.
+#[derive(Clone, Copy, Debug)]
+pub struct Support {
+    pub name: &'static str,
+    /// The first opset in which it is supported.
+    pub since: u32,
+    /// Whether the reference interpreter computes it, and no generated code.
+    pub host: bool,
+}
+
+/// Every operator, in alphabetical order.
+pub fn operators() -> impl Iterator<Item = Support> {
+    OPERATORS.values().map(|&&Operator { name, since, ref lowering }| Support {
+        name,
+        since,
+        host: matches!(lowering, Lowering::Host(_)),
+    })
+}
 
 pub(crate) fn find(node: &Node) -> Option<&'static Operator> {
     let operator = *OPERATORS.get(node.op.as_str())?;

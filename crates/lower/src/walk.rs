@@ -145,7 +145,7 @@ impl<'a> Walk<'a> {
         for (index, id) in node.outputs.iter().enumerate() {
             let Some(id) = *id else { continue };
             let surplus = || invalid(format!("at most {} outputs", outputs.len()), index + 1);
-            self.define(id, *outputs.get(index).ok_or_else(surplus)?)?;
+            self.define(id, outputs.get(index).ok_or_else(surplus)?.abbreviated()?)?;
         }
         Ok(())
     }

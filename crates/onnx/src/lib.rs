@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod contrib;
 mod error;
 mod external;
 mod load;
@@ -21,6 +22,7 @@ use pellucid_tensor::files::FileKind;
 use pellucid_tensor::{SharedBytes, Tensor};
 use prost::Message;
 
+pub use contrib::contrib_operators;
 pub use error::{Error, ErrorKind};
 pub use write::{write_model, write_tensor};
 

@@ -11,10 +11,14 @@ use prost::Message;
 use crate::error::{invalid, unsupported};
 use crate::proto::{self, kind};
 use crate::tensors::{self, TensorReader};
-use crate::{Error, order, origin};
+use crate::{Error, contrib, order, origin};
 
 /// Each call copies a function, so this many of its bytes count as one node against the limit.
 const BYTES_PER_NODE: usize = 256;
+/// For nodes that the loader adds to a model which imports no opset of the default domain.
+const FALLBACK_OPSET: u32 = 13;
+/// The attributes of the default domain that hold a dtype.
+const DTYPE_ATTRIBUTES: &[&str] = &["to", "dtype", "output_dtype", "output_datatype"];
 
 type Opsets<'a> = HashMap<&'a str, u32>;
 /// Domain, name and overload.
@@ -308,10 +312,19 @@ impl Loader<'_> {
                 "sparse_value" if node.op == "Constant" => "value",
                 name => name,
             };
+            if let Attribute::Int(code @ 1..) = value
+                && domain.is_empty()
+                && DTYPE_ATTRIBUTES.contains(&name)
+            {
+                tensors::dtype(code.try_into().unwrap_or(i32::MAX), name)?;
+            }
             if node.attributes.0.insert(name.to_owned(), value).is_some() {
                 return Err(invalid!("the attribute {name:?} is given twice"));
             }
         }
+        let opset = self.opsets.get("").copied().unwrap_or(FALLBACK_OPSET);
+        node.expansion = contrib::expand(&mut self.model, node, opset)?;
+        self.charge(node.expansion.as_ref().map_or(0, Vec::len))?;
         Ok(())
     }
 
@@ -417,7 +430,7 @@ impl Loader<'_> {
         let mut nodes = self.nodes(&function.node, &mut scope, results, depth)?;
 
         // A function may return one of its inputs, or one value twice.
-        let opset = call.opsets.get("").or(self.opsets.get("")).copied().unwrap_or(13);
+        let opset = call.opsets.get("").or(self.opsets.get("")).copied().unwrap_or(FALLBACK_OPSET);
         for (name, output) in wanted {
             let value = scope.find(name)?;
             let value = value.ok_or_else(|| invalid!("the output {name:?} has no value"))?;

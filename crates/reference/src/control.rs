@@ -11,7 +11,7 @@ use crate::operators::{ANY, Signature};
 
 type Outputs = Result<Vec<Tensor>, Error>;
 
-pub struct Control(Signature, fn(&mut Run, &Call) -> Outputs);
+pub struct Control(pub Signature, fn(&mut Run, &Call) -> Outputs);
 
 const SCAN_ATTRIBUTES: &str = "body num_scan_inputs directions scan_input_axes \
     scan_input_directions scan_output_axes scan_output_directions";
@@ -32,7 +32,7 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 
 impl Control {
     pub fn evaluate(&self, run: &mut Run, call: &Call) -> Outputs {
-        self.0.check(call)?;
+        self.0.check(call.node, call.inputs)?;
         self.1(run, call)
     }
 }

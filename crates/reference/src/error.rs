@@ -37,7 +37,7 @@ impl fmt::Display for Error {
 #[non_exhaustive]
 pub enum Cause {
     /// The operator, attribute or dtype that the interpreter lacks.
-    #[error("the reference interpreter does not support {0}")]
+    #[error("pellucid does not support {0}")]
     Unsupported(String),
     /// The node or its inputs break the operator's rules.
     #[error("{0}")]

@@ -84,6 +84,20 @@ pub fn supports(op: &str) -> bool {
     table::find(op).is_some() || control::find(op).is_some()
 }
 
+/// Refuses an attribute or an input that a known operator does not have. It takes no tensors, so it
+/// also serves a model whose types are not known before it runs.
+pub fn check_signatures(model: &Model) -> Result<(), Error> {
+    let mut nodes = Vec::new();
+    model.graph.nodes.iter().for_each(|node| node.walk(&mut |node| nodes.push(node)));
+    for node in nodes.into_iter().filter(|node| node.expansion.is_none()) {
+        let signature = table::find(&node.op).map(|operator| &operator.0);
+        let signature = signature.or(control::find(&node.op).map(|control| &control.0));
+        let checked = signature.map_or(Ok(()), |known| known.check(node, &node.inputs));
+        checked.map_err(|cause| Error::from(cause).at(node))?;
+    }
+    Ok(())
+}
+
 /// The operators that can be interpreted, in alphabetical order.
 pub fn operators() -> Vec<&'static str> {
     let mut names: Vec<_> = table::names().chain(control::names()).collect();

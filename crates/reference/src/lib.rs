@@ -22,4 +22,6 @@ mod number;
 mod operators;
 
 pub use error::{Cause, Error};
-pub use interpreter::{Interpreter, Observer, eval_operator, operators, supports};
+pub use interpreter::{
+    Interpreter, Observer, check_signatures, eval_operator, operators, supports,
+};

@@ -52,6 +52,7 @@ impl Engine {
         if !nodes.is_empty() {
             return Err(Error::Unsupported { nodes });
         }
+        pellucid_reference::check_signatures(&model)?;
         Ok(Self {
             declared: inputs::declared(&model, &options.dims)?,
             plans: Mutex::default(),

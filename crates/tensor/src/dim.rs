@@ -10,6 +10,9 @@ use std::sync::Arc;
 /// Expressions with more parts than this become [`Dim::Overflow`].
 const LARGEST_EXPRESSION: usize = 4096;
 
+/// A product of sums is multiplied out only up to this many parts.
+const LARGEST_EXPANSION: usize = 512;
+
 /// An integer that is known only at run time.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Symbol {
@@ -165,7 +168,7 @@ impl Dim {
                 return None;
             }
             let term = Dim::from_terms([(atoms, coefficient / lead)].into());
-            (quotient, rest) = (quotient + &term, rest - term * divisor);
+            (quotient, rest) = (quotient + &term, rest - term.multiplied_out(divisor)?);
         }
         Some(quotient)
     }
@@ -287,7 +290,8 @@ impl Dim {
         Dim::Expr(Arc::new(Polynomial { terms, parts, bounds }))
     }
 
-    fn parts(&self) -> usize {
+    /// How large the expression is: its symbols, constants and operations.
+    pub fn parts(&self) -> usize {
         match self {
             Self::Const(_) => 1,
             Self::Expr(polynomial) => polynomial.parts,
@@ -315,10 +319,22 @@ impl Dim {
     }
 
     fn times(&self, other: &Dim) -> Option<Dim> {
+        let (Self::Expr(a), Self::Expr(b)) = (self, other) else { return self.multiplied_out(other) };
+        if a.parts * b.terms.len() + b.parts * a.terms.len() <= LARGEST_EXPANSION {
+            return self.multiplied_out(other);
+        }
+        // A division by 1 serves as brackets.
+        let bracketed = |dim: &Dim, sum: &Polynomial| match sum.terms.len() {
+            1 => dim.clone(),
+            _ => Atom::Div(dim.clone(), Dim::ONE).into(),
+        };
+        bracketed(self, a).multiplied_out(&bracketed(other, b))
+    }
+
+    fn multiplied_out(&self, other: &Dim) -> Option<Dim> {
         match (self, other) {
             (Dim::Const(a), Dim::Const(b)) => return a.checked_mul(*b).map(Dim::Const),
             (Dim::Const(1), dim) | (dim, Dim::Const(1)) => return Some(dim.clone()),
-            _ if self.parts() * other.parts() > LARGEST_EXPRESSION * 4 => return None,
             _ => {}
         }
         let (mut terms, others) = (Terms::new(), other.terms()?);

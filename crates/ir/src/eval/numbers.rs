@@ -4,7 +4,7 @@ use pellucid_tensor::{DType, Element, Tensor, with_element};
 
 use super::movement::{expand, select, transpose};
 use super::{EvalError, Result, positions, wrap_index};
-use crate::{Func, Op, Reduction};
+use crate::{Func, Op, Reduction, integer_power};
 
 /// The result is not empty.
 pub fn evaluate(op: &Op, operands: &[&Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {
@@ -229,12 +229,7 @@ impl Wide for i128 {
             Func::Mul => a.wrapping_mul(b),
             Func::Div => a.checked_div(b).ok_or(EvalError::DivisionByZero)?,
             Func::Rem => a.checked_rem(b).ok_or(EvalError::DivisionByZero)?,
-            Func::Pow if b < 0 && a.abs() != 1 => 0,
-            Func::Pow => {
-                let (high, low) = ((b.abs() >> 32) as u32, b.unsigned_abs() as u32);
-                let big = a.wrapping_pow(high).wrapping_pow(1 << 16).wrapping_pow(1 << 16);
-                big.wrapping_mul(a.wrapping_pow(low))
-            }
+            Func::Pow => integer_power(a, b),
             Func::Max => a.max(b),
             Func::Min => a.min(b),
             Func::And => a & b,

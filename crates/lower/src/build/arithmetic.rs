@@ -190,7 +190,11 @@ impl<'a> Value<'a> {
     pub fn log_softmax(self, axis: impl Axis) -> Result<Self> {
         self.widened(|x| {
             let shifted = x.sub(x.reduce(Reduction::Max, &[axis])?)?;
-            shifted.sub(shifted.exp()?.sum(&[axis])?.log()?)
+            // The greatest term is 1. Summing the others apart from it keeps tiny results.
+            let greatest = shifted.equal(0)?;
+            let ties = greatest.cast(x.dtype())?.sum(&[axis])?.sub(1)?;
+            let others = greatest.select(0, shifted.exp()?)?.sum(&[axis])?;
+            shifted.sub(others.add(ties)?.math(Math::Log1p)?)
         })
     }
 

@@ -5,14 +5,28 @@ use std::collections::{BTreeSet, HashSet};
 use pellucid_ir::evaluate;
 use pellucid_tensor::Symbol;
 
-use super::{Builder, Place};
+use super::{Builder, Place, Scope};
 use crate::prelude::*;
 use crate::{Cause, Error};
 
 /// Larger values are not computed while lowering, nor read as lists.
 const LARGEST_EVALUATED: usize = 1 << 16;
 
+/// Each use may copy an expression several times, so one with more parts gives way to a symbol.
+const LARGEST_EXPRESSION: usize = 64;
+
 impl Value<'_> {
+    /// The same tensor, with a symbol for each size whose expression has grown too large.
+    pub fn abbreviated(self) -> Result<Self> {
+        let sizes = self.shape().into_iter().enumerate();
+        let spans =
+            sizes.filter(|(_, size)| size.parts() > LARGEST_EXPRESSION).map(|(axis, size)| {
+                Ok((axis, Span::new(0, self.builder.symbol_for(size, Symbol::size)?)))
+            });
+        let spans = spans.collect::<Result<Vec<_>>>()?;
+        if spans.is_empty() { Ok(self) } else { self.slices(spans) }
+    }
+
     /// The tensor, if it is a constant, or small and computed from constants.
     pub fn known(self) -> Option<Tensor> {
         self.builder.evaluate(self.place)
@@ -27,6 +41,27 @@ impl Value<'_> {
     pub fn fixed_ints(self) -> Result<Vec<i64>> {
         ensure(self.dtype().is_integer(), "integers", self)?;
         Ok(self.fixed()?.cast(DType::I64).elements()?.into_owned())
+    }
+
+    /// Its elements, as by [`Self::fixed`]. But where a vector joins constants with values that
+    /// only the run can tell, those are `None`, and nothing is asked for.
+    pub fn partly_fixed(self) -> Result<Vec<Option<f64>>> {
+        let (builder, Place { depth, id }) = (self.builder, self.place);
+        let joined = builder.scope(depth, |scope| matches!(scope.graph[id].op, Op::Concat(_)));
+        let mut elements = Vec::new();
+        if joined && self.rank() == 1 && builder.fixed_size(&self.volume())? <= LARGEST_EVALUATED {
+            for Place { depth, id } in builder.sources(self.place) {
+                let part = builder.value(depth, id);
+                match part.known() {
+                    Some(tensor) => elements.extend(tensor.to_f64().into_iter().map(Some)),
+                    None => elements.extend(vec![None; builder.fixed_size(&part.volume())?]),
+                }
+            }
+        }
+        if elements.iter().any(Option::is_some) {
+            return Ok(elements);
+        }
+        Ok(self.fixed()?.to_f64().into_iter().map(Some).collect())
     }
 
     /// The error that asks for the inputs on which it depends.
@@ -45,7 +80,8 @@ impl Value<'_> {
         }
         let Place { depth, id } = self.place;
         let contents = self.builder.scope(depth, |scope| scope.contents.partly(&scope.graph, id));
-        Ok(contents.unwrap_or_else(|| vec![None; len]))
+        let small = |dim: Option<Dim>| dim.filter(|dim| dim.parts() <= LARGEST_EXPRESSION);
+        Ok(contents.unwrap_or_else(|| vec![None; len]).into_iter().map(small).collect())
     }
 
     /// Its integer elements as expressions, with a new symbol for each that is not known.
@@ -137,6 +173,24 @@ fn only(dims: Vec<Dim>, value: Value) -> Result<Dim> {
 }
 
 impl Builder {
+    /// The expression, or a symbol for it if it has grown too large.
+    pub fn abbreviated(&self, dim: Dim) -> Result<Dim> {
+        let small = dim.parts() <= LARGEST_EXPRESSION;
+        if small { Ok(dim) } else { self.symbol_for(dim, Symbol::signed) }
+    }
+
+    /// Equal expressions get the same symbol, so that sizes which agree still do.
+    fn symbol_for(&self, size: Dim, kind: fn(&str) -> Symbol) -> Result<Dim> {
+        let known = |scope: &Scope| scope.abbreviations.get(&size).cloned();
+        if let Some(symbol) = self.scopes.borrow().iter().find_map(known) {
+            return Ok(symbol);
+        }
+        let value = self.scalar(DType::I64, &size)?;
+        let symbol = only(value.measure(kind)?, value)?;
+        self.scope(self.depth(), |scope| scope.abbreviations.insert(size, symbol.clone()));
+        Ok(symbol)
+    }
+
     /// A size that cannot wait until the run, such as that of a convolution's window. If it
     /// depends on the model's inputs, the error asks for them.
     pub fn fixed_size(&self, size: &Dim) -> Result<usize> {

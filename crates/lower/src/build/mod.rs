@@ -43,6 +43,8 @@ struct Scope {
     arguments: BTreeMap<NodeId, NodeId>,
     /// The symbols that belong to this graph, and the node that binds each once there is one.
     symbols: BTreeMap<Symbol, Option<NodeId>>,
+    /// The symbols that stand for large expressions.
+    abbreviations: HashMap<Dim, Dim>,
     checks: std::collections::HashSet<Check>,
     contents: Contents,
     evaluated: HashMap<NodeId, Option<Tensor>>,

@@ -47,7 +47,8 @@ fn default_scale(cx: Cx, head_size: &Dim) -> Result<f64> {
 
 fn attention<'a>(cx: Cx<'a>) -> Result<Vec<Value<'a>>> {
     let ([query, key], value) = (floats(cx)?, cx.input(2)?);
-    let (q, dtype) = (by_head(cx, query, "q_num_heads")?, query.dtype());
+    let q = by_head(cx, query, "q_num_heads")?.widen()?;
+    let dtype = q.dtype();
     let (k, v) = (by_head(cx, key, "kv_num_heads")?, by_head(cx, value, "kv_num_heads")?);
     let [batch, heads, queries, size] = q.shape_n()?;
     let (shared, new) = (cx.fixed_size(&k.dim(1)?)?, k.dim(2)?);
@@ -63,8 +64,8 @@ fn attention<'a>(cx: Cx<'a>) -> Result<Vec<Value<'a>>> {
     let keys = present(past_key, k, size.clone())?;
     let values = present(past_value, v, v.dim(3)?)?;
     let group = group_size(cx.fixed_size(&heads)?, shared)?;
-    let for_each_head = |x| {
-        repeat_each(x, &[(1, group)])?.conform(&[
+    let for_each_head = |x: Value<'a>| {
+        repeat_each(x.cast(dtype)?, &[(1, group)])?.conform(&[
             batch.clone(),
             heads.clone(),
             &past + &new,
@@ -74,15 +75,7 @@ fn attention<'a>(cx: Cx<'a>) -> Result<Vec<Value<'a>>> {
 
     let scale =
         cx.attr::<f32>("scale")?.map_or_else(|| default_scale(cx, &size), |x| Ok(x.into()))?;
-    let k = for_each_head(keys)?.t()?;
-    let scores = match dtype {
-        // The unscaled product might not fit.
-        DType::F16 | DType::BF16 => {
-            let root = scale.abs().sqrt();
-            q.mul(root.copysign(scale))?.matmul(k.mul(root)?)?
-        }
-        _ => q.matmul(k)?.mul(scale)?,
-    };
+    let scores = q.matmul(for_each_head(keys)?.t()?)?.mul(scale)?;
     let cap = cx.float("softcap", 0.0)?;
     let capped = if cap > 0.0 { scores.div(cap)?.tanh()?.mul(cap)? } else { scores };
     let bias = Bias::read(
@@ -94,14 +87,14 @@ fn attention<'a>(cx: Cx<'a>) -> Result<Vec<Value<'a>>> {
     let biased = bias.sum.map_or(Ok(capped), |bias| capped.add(bias))?;
     let precision = dtype_attribute(cx, "softmax_precision")?.unwrap_or(dtype);
     let weights = biased.cast(precision)?.softmax(3)?.cast(dtype)?;
-    let y = weights.matmul(for_each_head(values)?.cast(dtype)?)?;
+    let y = bias.zero_blind_rows(weights.matmul(for_each_head(values)?)?)?;
 
-    let mut outputs = vec![join_heads(bias.zero_blind_rows(y)?, query)?, keys, values];
-    match cx.int("qk_matmul_output_mode", 0)? {
-        mode @ 0..=2 => outputs.push([scores, capped, biased][mode as usize]),
-        3 if cx.wants(3) => outputs.push(bias.zero_blind_rows(weights)?),
-        3 => {}
-        mode => return Err(invalid("attribute \"qk_matmul_output_mode\" to lie in 0..4", mode)),
+    let mut outputs = vec![join_heads(y, query)?.cast(query.dtype())?, keys, values];
+    let stage = cx.int("qk_matmul_output_mode", 0)?;
+    ensure((0..4).contains(&stage), "attribute \"qk_matmul_output_mode\" to lie in 0..4", stage)?;
+    if cx.wants(3) {
+        let shown = [scores, capped, biased].get(stage as usize).copied();
+        outputs.push(shown.map_or_else(|| bias.zero_blind_rows(weights), Ok)?.cast(query.dtype())?);
     }
     Ok(outputs)
 }

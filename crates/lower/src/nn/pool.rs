@@ -76,13 +76,15 @@ fn max_pool(cx: Cx) -> Result<Vec<Value>> {
     let offsets = cx.iota(x.volume())?;
     let candidates = unfold(offsets.reshape(&x.shape())?, &pool.slides, i64::MAX)?;
     let first = found.select(candidates, i64::MAX)?.reduce(Reduction::Min, &pool.axes)?;
-    let mut first = first.squeeze(&pool.axes)?;
+    // A window may lie wholly in the padding.
+    let blind = first.squeeze(&pool.axes)?.equal(i64::MAX)?;
+    let mut first = blind.select(0, first.squeeze(&pool.axes)?)?;
     if column_major {
         let order: Vec<_> = (0..2).chain((2..x.rank()).rev()).collect();
         let stored = order.iter().map(|&axis| x.dim(axis)).collect::<Result<Vec<_>>>()?;
         first = offsets.reshape(&stored)?.transpose(&order)?.flatten()?.gather(0, first)?;
     }
-    Ok(vec![y, first])
+    Ok(vec![y, blind.select(-1, first)?])
 }
 
 fn average_pool(cx: Cx) -> Result<Value> {

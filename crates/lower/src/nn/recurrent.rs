@@ -162,6 +162,8 @@ struct Layer<'a> {
     x: Value<'a>,
     /// Whether each sequence of the batch is still running: `[steps, batch, 1]`.
     running: Option<Value<'a>>,
+    /// Whether a sequence has no steps, and so ends in zeros, where that can be: `[batch, 1]`.
+    idle: Option<Value<'a>>,
     /// Each is `[directions, batch, size]`.
     initial: Vec<Value<'a>>,
 }
@@ -231,6 +233,11 @@ impl<'a> Layer<'a> {
                 Ok(Step { condition: None, carried, scanned })
             })
         })?;
+        if let Some(idle) = self.idle {
+            for state in &mut results[..initial.len()] {
+                *state = idle.select(0, *state)?;
+            }
+        }
         if let Some(outputs) = results.get_mut(initial.len()) {
             *outputs = in_order(*outputs)?;
         }
@@ -260,11 +267,16 @@ fn layer(cx: Cx, kind: Kind) -> Result<Vec<Value>> {
         None => cx.full(x.dtype(), &shape, 0),
     });
     let initial = initial.collect::<Result<_>>()?;
-    let running = cx.optional(4)?.map(|lengths| {
-        let lengths = lengths.conform(&[batch])?.indices()?.along(1, 3)?;
-        cx.iota_along(steps, 0, 3)?.less(lengths)
-    });
-    let layer = Layer { cx, kind, size, directions, x, running: running.transpose()?, initial };
+    let lengths = cx.optional(4)?.map(|x| x.conform(&[batch])?.indices()?.along(0, 2));
+    let (running, idle) = match lengths.transpose()? {
+        Some(lengths) => {
+            let lengths = lengths.wrap_index(&steps + 1)?;
+            (Some(cx.iota_along(steps, 0, 3)?.less(lengths)?), Some(lengths.equal(0)?))
+        }
+        None if steps.bounds().0 > 0 => (None, None),
+        None => (None, Some(cx.scalar(DType::I64, steps)?.equal(0)?)),
+    };
+    let layer = Layer { cx, kind, size, directions, x, running, idle, initial };
 
     let activations = activations(cx, defaults, backwards.len())?;
     let runs = itertools::izip!(0.., backwards, activations.chunks(defaults.len()));

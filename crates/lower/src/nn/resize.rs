@@ -11,6 +11,9 @@ pub(super) const OPERATORS: &[Operator] = &[one("Resize", 10, resize), one("Upsa
 /// Up to this many taps are each a Gather of their own, which makes one elementwise kernel.
 const MOST_SEPARATE_TAPS: usize = 4;
 
+/// Below this, an f32 still tells the quarters of a pixel apart.
+const EXACT_IN_F32: i32 = 1 << 22;
+
 /// What becomes of one axis.
 struct Stretch<'a> {
     axis: usize,
@@ -38,8 +41,8 @@ struct Method {
 fn legacy(cx: Cx) -> Result<Value> {
     let x = cx.input(0)?;
     let scales = match cx.opset() {
-        ..9 => cx.required::<&[f32]>("scales")?.iter().map(|&scale| scale.into()).collect(),
-        _ => cx.input(1)?.fixed()?.to_f64(),
+        ..9 => cx.constant(Tensor::vector(cx.required::<&[f32]>("scales")?.to_vec()))?,
+        _ => cx.input(1)?,
     };
     let mode = cx.choice("mode", &["nearest", "linear", "bilinear"])?;
     let method = Method {
@@ -50,7 +53,7 @@ fn legacy(cx: Cx) -> Result<Value> {
         exclude_outside: false,
         extrapolation: 0.0,
     };
-    method.apply(x, by_scales(x, &(0..x.rank()).collect::<Vec<_>>(), &scales)?)
+    method.apply(x, by_scales(x, &(0..x.rank()).collect::<Vec<_>>(), scales)?)
 }
 
 fn resize(cx: Cx) -> Result<Value> {
@@ -66,7 +69,7 @@ fn resize(cx: Cx) -> Result<Value> {
         cx.choice("keep_aspect_ratio_policy", &["stretch", "not_larger", "not_smaller"])?;
     let given = |index| cx.optional(index).map(|x| x.filter(|x| x.volume() != Dim::ZERO));
     let mut stretches = match (given(2)?, given(3)?) {
-        (Some(scales), None) => by_scales(x, &axes, &scales.fixed()?.to_f64())?,
+        (Some(scales), None) => by_scales(x, &axes, scales)?,
         (None, Some(sizes)) => by_sizes(x, &axes, &sizes.sizes()?, policy)?,
         found => return Err(invalid("either scales or sizes", found)),
     };
@@ -87,25 +90,31 @@ fn resize(cx: Cx) -> Result<Value> {
     method.apply(x, stretches)
 }
 
-fn by_scales<'a>(x: Value<'a>, axes: &[usize], scales: &[f64]) -> Result<Vec<Stretch<'a>>> {
+fn by_scales<'a>(x: Value<'a>, axes: &[usize], scales: Value<'a>) -> Result<Vec<Stretch<'a>>> {
     /// A scale that is a multiple of its inverse gives a size that is an expression.
     const DENOMINATOR: i64 = 64;
+    let (builder, known) = (x.builder, scales.partly_fixed()?);
     let valid = |scale: &f64| *scale > 0.0 && *scale <= i32::MAX.into();
     let expected = format!("{} positive scales", axes.len());
-    ensure(scales.len() == axes.len() && scales.iter().all(valid), &expected, scales)?;
-    let builder = x.builder;
-    let stretches = izip!(axes, scales).map(|(&axis, &scale)| {
+    ensure(known.len() == axes.len() && known.iter().flatten().all(valid), &expected, &known)?;
+    let stretches = izip!(0.., axes, known).map(|(index, &axis, known)| {
         let from = x.dim(axis)?;
-        let to = match (scale * DENOMINATOR as f64, 1.0 / scale) {
-            (_, inverse) if inverse.fract() == 0.0 => from.div_floor(&(inverse as i64).into()),
-            (multiple, _) if multiple.fract() == 0.0 => {
+        let scale = match known {
+            Some(scale) => builder.scalar(DType::F64, scale)?,
+            None => scales.at(0, index)?.cast(DType::F64)?,
+        };
+        let to = match known.map(|scale| (scale * DENOMINATOR as f64, 1.0 / scale)) {
+            Some((_, inverse)) if inverse.fract() == 0.0 => {
+                from.div_floor(&(inverse as i64).into())
+            }
+            Some((multiple, _)) if multiple.fract() == 0.0 => {
                 (&from * multiple as i64).div_floor(&DENOMINATOR.into())
             }
             // In f32, where 0.7 times 10 is 7.
-            _ => builder.scalar(DType::F32, &from)?.mul(scale)?.cast(DType::I64)?.one_size()?,
+            _ => scale.mul(&from)?.cast(DType::F32)?.cast(DType::I64)?.one_size()?,
         };
-        let factor = (scale.fract() == 0.0).then_some(scale as usize);
-        let scale = [builder.scalar(DType::F64, scale)?, builder.scalar(DType::F64, 1)?];
+        let factor = known.filter(|scale| scale.fract() == 0.0).map(|scale| scale as usize);
+        let scale = [scale, builder.scalar(DType::F64, 1)?];
         Ok(Stretch { axis, from, to, scale, factor, crop: None })
     });
     stretches.collect()
@@ -207,7 +216,11 @@ impl Method {
         let Stretch { from, to, scale: [times, over], crop, .. } = stretch;
         let builder = times.builder;
         let index = builder.iota(to)?.cast(DType::F64)?;
-        let unscaled = |x: Value<'a>| x.mul(*over)?.div(*times);
+        // A scale such as 0.6 is inexact, which must not carry a coordinate across a pixel's edge.
+        let unscaled = |x: Value<'a>| match x.mul(*over)?.div(*times)? {
+            at if self.filter.is_some() => Ok(at),
+            at => at.less(EXACT_IN_F32)?.select(at.cast(DType::F32)?.cast(DType::F64)?, at),
+        };
         let centered = || unscaled(index.add(0.5)?)?.sub(0.5);
         let single = || builder.scalar(DType::I64, to)?.equal(1);
         let intervals = (to - 1).maximum(&Dim::ONE);

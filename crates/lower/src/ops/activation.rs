@@ -1,6 +1,6 @@
 //! Activation functions.
 
-use super::{as_real, scaled};
+use super::{as_real, float, scaled};
 use crate::prelude::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -29,7 +29,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 fn real<'a>(cx: Cx<'a>, f: impl FnOnce(Value<'a>) -> Result<Value<'a>>) -> Result<Value<'a>> {
-    as_real(cx.input(0)?, f)
+    float(cx)?.widened(f)
 }
 
 fn elu(x: Value, alpha: f32) -> Result<Value> {
@@ -73,5 +73,7 @@ fn parametric_relu(cx: Cx) -> Result<Value> {
 
 fn shrink(cx: Cx) -> Result<Value> {
     let (bias, lambda) = (cx.float("bias", 0.0)?, cx.float("lambd", 0.5)?);
-    real(cx, |x| x.less(-lambda)?.select(x.add(bias)?, x.greater(lambda)?.select(x.sub(bias)?, 0)?))
+    as_real(cx.input(0)?, |x| {
+        x.less(-lambda)?.select(x.add(bias)?, x.greater(lambda)?.select(x.sub(bias)?, 0)?)
+    })
 }

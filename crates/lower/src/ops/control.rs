@@ -39,7 +39,8 @@ fn repeat(cx: Cx) -> Result<Vec<Value>> {
         let outputs = cx.walk.graph(body, &inputs)?;
         let (&again, outputs) =
             outputs.split_first().ok_or_else(|| invalid("a condition", &outputs))?;
-        step((condition.is_some() || limit.is_none()).then_some(again), outputs, carried.len())
+        // As in ONNX Runtime, the body can end the loop even where the node has no condition.
+        step(Some(again), outputs, carried.len())
     })
 }
 

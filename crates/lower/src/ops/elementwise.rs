@@ -1,6 +1,6 @@
 //! Arithmetic, comparisons, logic and casts.
 
-use super::as_real;
+use super::{as_real, float};
 use crate::prelude::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -21,17 +21,17 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("BitwiseXor", 18, |cx| binary(cx, Func::Xor)),
     one("Cast", 6, |cx| cast(cx, cx.required("to")?)),
     one("CastLike", 15, |cx| cast(cx, cx.input(1)?.dtype())),
-    one("Ceil", 6, |cx| cx.input(0)?.ceil()),
+    one("Ceil", 6, |cx| rounding(cx, Func::Ceil)),
     one("Clip", 6, clip),
     one("Cos", 7, |cx| math(cx, Math::Cos)),
     one("Cosh", 9, |cx| math(cx, Math::Cosh)),
     one("Div", 6, |cx| binary(cx, Func::Div)),
     many("Dropout", 7, dropout),
     one("Equal", 1, |cx| binary(cx, Func::Equal)),
-    one("Erf", 9, |cx| math(cx, Math::Erf)),
+    one("Erf", 9, |cx| as_real(cx.input(0)?, |x| x.math(Math::Erf))),
     one("Exp", 6, |cx| math(cx, Math::Exp)),
     one("Expm1", 29, |cx| math(cx, Math::Expm1)),
-    one("Floor", 6, |cx| cx.input(0)?.floor()),
+    one("Floor", 6, |cx| rounding(cx, Func::Floor)),
     one("Greater", 1, |cx| cx.input(0)?.greater(cx.input(1)?)),
     one("GreaterOrEqual", 12, |cx| cx.input(0)?.greater_equal(cx.input(1)?)),
     one("Identity", 1, |cx| cx.input(0)),
@@ -50,8 +50,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Not", 1, |cx| cx.input(0)?.not()),
     one("Or", 1, |cx| binary(cx, Func::Or)),
     one("Pow", 1, power),
-    one("Reciprocal", 6, |cx| cx.input(0)?.rdiv(1)),
-    one("Round", 11, |cx| cx.input(0)?.round()),
+    one("Reciprocal", 6, |cx| float(cx)?.rdiv(1)),
+    one("Round", 11, |cx| rounding(cx, Func::Round)),
     one("Sign", 9, sign),
     one("Sin", 7, |cx| math(cx, Math::Sin)),
     one("Sinh", 9, |cx| math(cx, Math::Sinh)),
@@ -65,7 +65,12 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 fn math(cx: Cx, math: Math) -> Result<Value> {
-    as_real(cx.input(0)?, |x| x.math(math))
+    float(cx)?.widened(|x| x.math(math))
+}
+
+fn rounding(cx: Cx, func: Func) -> Result<Value> {
+    let x = cx.input(0)?;
+    if x.dtype().is_integer() { Ok(x) } else { x.unary(func) }
 }
 
 fn binary(cx: Cx, func: Func) -> Result<Value> {
@@ -130,6 +135,7 @@ fn dropout(cx: Cx) -> Result<Vec<Value>> {
 fn is_inf(cx: Cx) -> Result<Value> {
     let x = cx.input(0)?;
     match (cx.flag("detect_negative", true)?, cx.flag("detect_positive", true)?) {
+        _ if !x.dtype().is_float() => cx.full(DType::Bool, &x.shape(), 0),
         (true, true) => x.abs()?.equal(f64::INFINITY),
         (true, false) => x.equal(f64::NEG_INFINITY),
         (false, true) => x.equal(f64::INFINITY),

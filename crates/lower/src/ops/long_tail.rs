@@ -21,6 +21,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     host("RandomUniform", 1, |cx| random(cx, ["low", "high"], false)),
     host("RandomUniformLike", 1, |cx| random(cx, ["low", "high"], true)),
     host("STFT", 17, short_time_fourier),
+    host("TfIdfVectorizer", 9, count_grams),
     host("TopK", 1, top_k),
     host("Unique", 11, unique),
 ];
@@ -135,6 +136,14 @@ fn random_like(cx: Cx) -> Result<Vec<Type>> {
     cx.accept(&["seed"]);
     let x = cx.input(0)?;
     Ok(vec![Type::new(cx.attr("dtype")?.unwrap_or(x.dtype()), x.shape())])
+}
+
+fn count_grams(cx: Cx) -> Result<Vec<Type>> {
+    cx.accept(&["min_gram_length", "max_gram_length", "max_skip_count", "mode", "weights"]);
+    cx.accept(&["ngram_counts", "pool_int64s"]);
+    let last = cx.required::<Vec<usize>>("ngram_indexes")?.into_iter().max();
+    let shape = resized(cx.input(0)?, -1, last.map_or(0, |last| last + 1).into())?.shape;
+    Ok(vec![Type::new(DType::F32, shape)])
 }
 
 fn top_k(cx: Cx) -> Result<Vec<Type>> {

@@ -30,6 +30,12 @@ pub(crate) const OPERATORS: &[&[Operator]] = &[
     slice::OPERATORS,
 ];
 
+/// The first input, which holds floats.
+fn float(cx: Cx) -> Result<Value> {
+    let x = cx.input(0)?;
+    ensure(x.dtype().is_float(), "floats", x).map(|()| x)
+}
+
 /// Computes in a float type that holds `x` well, and converts back once.
 fn as_real<'a>(
     x: Value<'a>,

@@ -89,7 +89,7 @@ fn shape(cx: Cx) -> Result<Value> {
 
 fn squeeze(cx: Cx) -> Result<Value> {
     let x = cx.input(0)?;
-    if let Some(axes) = axes_argument(cx, 1, 13)? {
+    if let Some(axes) = axes_argument(cx, 1, 13)?.filter(|axes| !axes.is_empty()) {
         return x.squeeze(&axes);
     }
     let mut shape = x.shape();

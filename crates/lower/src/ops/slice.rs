@@ -40,7 +40,8 @@ fn slice(cx: Cx) -> Result<Value> {
         let (len, longest) = (x.dim(axis)?, Symbol::LARGEST_SIZE);
         let step = step.as_const().map_or(step, |step| step.clamp(-longest, longest).into());
         cx.check("a step's magnitude", step.maximum(&-&step), Relation::AtLeast, 1)?;
-        spans.push((axis, span(&position(start, &len), &position(end, &len), step, &len)));
+        let [start, end] = [start, end].map(|bound| cx.abbreviated(position(bound, &len)));
+        spans.push((axis, span(&start?, &end?, step, &len)));
     }
     x.slices(spans)
 }
@@ -74,6 +75,7 @@ fn split(cx: Cx) -> Result<Vec<Value>> {
         true => cx.attr("split")?.map(constants),
         false => cx.optional(1)?.map(Value::sizes).transpose()?,
     };
+    let sizes = sizes.filter(|sizes| !sizes.is_empty());
     let declared = cx.attr("num_outputs")?.unwrap_or(count);
     let sizes = sizes.unwrap_or_else(|| {
         let mut sizes = vec![len.div_ceil(&count.into()); count];

@@ -42,6 +42,8 @@ impl Convolution {
         ensure!(depth == expected, "expected weights for {expected} channels, found {depth}");
         divide(filters, groups)?;
         let window = Window::over(call, image, kernel_shape(call, Some(kernel))?)?;
+        let fits = !window.positions.contains(&0);
+        ensure!(fits, "the kernel {kernel:?} does not fit in the image {image:?}");
         Ok(Self { window, batch, channels, filters, groups })
     }
 

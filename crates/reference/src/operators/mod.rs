@@ -30,6 +30,7 @@ mod window;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use pellucid_source::Node;
 use pellucid_tensor::Tensor;
 
 use crate::call::Call;
@@ -83,18 +84,19 @@ impl Signature {
         Self { name, most_inputs, attributes }
     }
 
-    pub fn check(&self, call: &Call) -> Result<()> {
-        let domain = &call.node.domain;
+    pub fn check(&self, node: &Node, inputs: &[Option<impl Sized>]) -> Result<()> {
+        let domain = &node.domain;
         if !domain.is_empty() {
             return Err(Cause::Unsupported(format!("the domain {domain:?}")));
         }
         // `consumed_inputs` was a hint about memory in opset 1.
         let known = || self.attributes.split_whitespace().chain(["consumed_inputs"]);
-        if let Some(name) = call.node.attributes.0.keys().find(|n| known().all(|k| k != *n)) {
+        if let Some(name) = node.attributes.0.keys().find(|n| known().all(|k| k != *n)) {
             return Err(Cause::Unsupported(format!("the attribute {name:?}")));
         }
-        let (most, found) = (self.most_inputs, call.inputs.len());
-        ensure!(found <= most, "expected at most {most} inputs, found {found}");
+        let most = self.most_inputs;
+        let inputs = inputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+        ensure!(inputs <= most, "expected at most {most} inputs, found {inputs}");
         Ok(())
     }
 }
@@ -107,7 +109,7 @@ enum Function {
     Many(Many),
 }
 
-pub struct Operator(Signature, Function);
+pub struct Operator(pub Signature, Function);
 
 /// A line of the table, for an operator with one output.
 const fn one(name: &'static str, inputs: usize, attributes: &'static str, f: One) -> Operator {
@@ -135,7 +137,7 @@ pub fn evaluate(call: &Call) -> Result<Vec<Tensor>> {
             domain => format!("the operator {:?} of the domain {domain:?}", node.op),
         })
     })?;
-    signature.check(call)?;
+    signature.check(node, call.inputs)?;
     match function {
         Function::One(function) => Ok(vec![function(call)?]),
         Function::Many(function) => function(call),

@@ -132,7 +132,17 @@ fn dft(call: &Call) -> Result<Tensor> {
 }
 
 fn stft(call: &Call) -> Result<Tensor> {
-    let ([batch, samples, _], (values, _)) = (call.dims(0)?, signal(call)?);
+    let (batch, samples, values) = match *call.input(0)?.shape() {
+        // PyTorch's exporter leaves out the last axis of a real signal.
+        [batch, samples] => {
+            let real = call.floats(call.float_input(0)?)?;
+            (batch, samples, call.tabulate(&[batch, samples], |at| [real[at], 0.0])?)
+        }
+        _ => {
+            let [batch, samples, _] = call.dims(0)?;
+            (batch, samples, signal(call)?.0)
+        }
+    };
     let step = size(call.scalar::<i128>(1)?)?;
     let len = size(call.scalar_or(3, call.optional(2).map_or(samples, Tensor::len) as i128)?)?;
     ensure!(step > 0 && len <= samples, "cannot cut {samples} samples into {len} every {step}");

@@ -1,5 +1,6 @@
 //! Tests of the reference interpreter.
 
+mod damage;
 mod graphs;
 mod notation;
 mod operators;

@@ -3,7 +3,8 @@
 use pellucid_source::{Attribute, Handle, Node, ValueId};
 use pellucid_tensor::{DType, Tensor};
 
-/// `i64[2,1] 3 4`; without a dtype it is `f32`, and without a shape a vector.
+/// `i64[2,1] 3 4`; without a dtype it is `f32`, and without a shape a vector. `[2,3] ~`
+/// has scattered quarters from -2 to 2, or in an integer dtype the numbers from 0 to 16.
 pub fn tensor(text: &str) -> Tensor {
     let mut words: Vec<_> = text.split_whitespace().collect();
     let (name, sizes) = words[0].split_once('[').map_or((words[0], None), |(n, s)| (n, Some(s)));
@@ -13,7 +14,10 @@ pub fn tensor(text: &str) -> Tensor {
     }
     let dtype = dtype.unwrap_or(DType::F32);
     let shape = sizes.map_or(vec![words.len()], |sizes| list(sizes.trim_end_matches(']')));
+    let scattered = (0..shape.iter().product()).map(|i: usize| (i * i * 5 + i * 7 + i / 17) % 17);
     let elements = match dtype.is_float() {
+        true if words == ["~"] => Tensor::vector(scattered.map(|n| n as f64 / 4.0 - 2.0).collect()),
+        false if words == ["~"] => Tensor::vector(scattered.map(|n| n as i64).collect()),
         true => Tensor::vector(list::<f64>(&words.join(","))),
         false => Tensor::vector(list::<i128>(&words.join(",")).iter().map(|&n| n as i64).collect()),
     };
@@ -57,14 +61,18 @@ pub struct Case {
 }
 
 pub fn cases() -> impl Iterator<Item = Case> {
-    let lines = include_str!("cases.txt").lines();
-    lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(|line| {
+    parse(include_str!("cases.txt"))
+}
+
+/// An output `?` is wanted, but not spelled out.
+pub fn parse(table: &'static str) -> impl Iterator<Item = Case> {
+    table.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(|line| {
         let (given, result) = line.split_once(" => ").expect(line);
         let expected = match result.strip_prefix("! ") {
             Some(message) => Err(message),
-            None => Ok(result.split(" | ").map(tensor).collect::<Vec<_>>()),
+            None => Ok(result.split(" | ").filter(|&text| text != "?").map(tensor).collect()),
         };
-        let outputs = vec![ValueId(0); expected.as_ref().map_or(1, Vec::len)];
+        let outputs = vec![ValueId(0); result.split(" | ").count()];
         let mut parts = given.split(" | ");
         let node = node(parts.next().unwrap(), &[], &outputs);
         let inputs = parts.map(|text| (text != "_").then(|| tensor(text))).collect();

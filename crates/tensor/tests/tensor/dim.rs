@@ -52,3 +52,11 @@ proptest! {
         prop_assert!((dim.bounds().0..=dim.bounds().1).contains(&value.into()));
     }
 }
+
+#[test]
+fn a_product_of_many_sums_keeps_its_value() {
+    let sum = |i: i32| size(&format!("a{i}")) + size(&format!("b{i}")) - 1;
+    let product: Dim = (0..12).map(sum).product();
+    assert_eq!(product.eval(&|_| Some(2)), Some(3i64.pow(12)));
+    assert_eq!(product.div_floor(&sum(0)).eval(&|_| Some(2)), Some(3i64.pow(11)));
+}

@@ -1,0 +1,6 @@
+//! Models as people have them.
+
+mod external;
+mod graphs;
+mod protos;
+mod refusals;

@@ -1,0 +1,2 @@
+mod dim;
+mod files;

@@ -1,0 +1,1 @@
+BwhereJq™RK‹§iœ®qŠWnWn
