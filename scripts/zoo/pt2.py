@@ -146,8 +146,9 @@ def write(model: Subject, folder: Path, twin: bool) -> None:
 def check(binary: Path, inputs: Path, form: str) -> tuple[int, float]:
     """How many values PyTorch has, and the lowest signal-to-noise ratio among ours."""
     eager = inputs.with_name(inputs.name.replace(".in.", f".{form}."))
-    command = [binary, "diff", inputs.with_name(f"{form}.pt2"), "--input", inputs, "--json"]
-    done = subprocess.run([*command, "--against", eager], capture_output=True, text=True)
+    model = inputs.with_name(f"{form}.pt2")
+    command = map(str, [binary, "diff", model, "--input", inputs, "--against", eager, "--json"])
+    done = subprocess.run(list(command), capture_output=True, text=True)
     if not done.stdout:
         raise RuntimeError(done.stderr.strip())
     report = json.loads(done.stdout)

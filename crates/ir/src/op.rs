@@ -68,10 +68,12 @@ pub enum Op {
     Conv(Box<Conv>),
     /// `(q [.., s, d], k [.., t, d], v [.., t, e], optional additive mask [.., s, t])`, in f32:
     /// `softmax(scale * q k^T + mask) v`. K, V and the mask broadcast to q's leading axes, and the
-    /// mask to `[s, t]`, as in `Map`. With `zero_nan`, NaN probabilities count as 0.
+    /// mask to `[s, t]`, as in `Map`. With `zero_nan`, NaN probabilities count as 0; with
+    /// `zero_masked`, only those of a row whose scores are all `-inf` do.
     Attention {
         scale: f32,
         zero_nan: bool,
+        zero_masked: bool,
     },
 
     /// Gives a symbol the value of an i64 scalar, and is that scalar.

@@ -2,6 +2,7 @@
 
 mod algebra;
 mod attention;
+mod batch_axes;
 mod casts;
 mod channels_last;
 mod common_subexpressions;
@@ -35,6 +36,7 @@ pub(crate) const SIMPLIFY: &[Pass] = &[
     shape_arithmetic::PASS,
     common_subexpressions::PASS,
     constant_folding::PASS,
+    batch_axes::PASS,
     views::PASS,
     casts::PASS,
     rms_norm::PASS,

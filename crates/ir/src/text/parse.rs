@@ -109,9 +109,11 @@ fn op(s: &mut Scanner, kind: &str, declared: Option<&Type>) -> Parsed<Op> {
         "matmul" => Op::MatMul { narrow: s.eat("narrow") },
         "int_matmul" => Op::IntMatMul,
         "conv" => Op::Conv(Box::new(conv(s)?)),
-        "attention" => {
-            Op::Attention { scale: s.expect("scale")?.literal()?, zero_nan: s.eat("zero_nan") }
-        }
+        "attention" => Op::Attention {
+            scale: s.expect("scale")?.literal()?,
+            zero_nan: s.eat("zero_nan"),
+            zero_masked: s.eat("zero_masked"),
+        },
         "measure" => Op::Measure(s.symbol()?),
         "host" => {
             let node = Arc::new(pellucid_source::Node::new(Handle(0), &s.string()?, 0, &[], &[]));

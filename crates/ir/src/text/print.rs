@@ -115,8 +115,9 @@ fn write_parameters(f: &mut Formatter<'_>, op: &Op) -> fmt::Result {
             conv.winograd.map_or(Ok(()), |tile| write!(f, " winograd {tile}"))?;
             f.write_str(&flag("narrow", conv.narrow))
         }
-        Op::Attention { scale, zero_nan } => {
-            write!(f, " scale {scale:?}{}", flag("zero_nan", *zero_nan))
+        Op::Attention { scale, zero_nan, zero_masked } => {
+            write!(f, " scale {scale:?}{}", flag("zero_nan", *zero_nan))?;
+            write!(f, "{}", flag("zero_masked", *zero_masked))
         }
         Op::Measure(symbol) => write!(f, " {symbol}"),
         Op::Host(host) => write!(f, " {:?} {}", host.node.op, list(&host.results)),

@@ -1,10 +1,12 @@
-use pellucid_ir::{Func, Graph, Math, NodeId, Op};
+use pellucid_ir::{Func, Graph, Math, NodeId, Op, Reduction};
 use pellucid_tensor::DType;
 
 use crate::Declined::{Because, NoMatch};
 use crate::constants::splat;
 use crate::pass::{only_if, require};
-use crate::pattern::{Otherwise, either, fusable, has_one_reader, map, operands, scaled};
+use crate::pattern::{
+    Otherwise, either, fusable, has_one_reader, map, operands, scaled, with_number,
+};
 use crate::{Draft, Outcome, Pass};
 
 pub const PASS: Pass = Pass::new(
@@ -20,15 +22,15 @@ const MOST_MASKS: usize = 2;
 fn rule(graph: &Graph, id: NodeId) -> Outcome {
     match graph[id].op {
         Op::MatMul { .. } => recognize(graph, id),
-        Op::Attention { scale, zero_nan } => absorb(graph, id, scale, zero_nan),
+        Op::Attention { .. } => absorb(graph, id),
         _ => Err(NoMatch),
     }
 }
 
 fn recognize(graph: &Graph, id: NodeId) -> Outcome {
     let [weights, v] = operands(graph, id)?;
-    let guarded = nan_guard(graph, weights);
-    let softmax = guarded.unwrap_or(weights);
+    let (guarded, safe) = (nan_guard(graph, weights), mask_guard(graph, weights));
+    let softmax = guarded.or(safe).unwrap_or(weights);
     let Op::Softmax(axis) = graph[softmax].op else { return Err(NoMatch) };
     let Scores { product, scale, masks } = scores(graph, graph[softmax].inputs[0], MOST_MASKS)?;
     let rank = graph[softmax].ty.rank();
@@ -48,7 +50,8 @@ fn recognize(graph: &Graph, id: NodeId) -> Outcome {
         [_, _] => inputs.push(draft.add(Op::Map(Func::Add), &masks)?),
         _ => inputs.extend(masks),
     }
-    let op = Op::Attention { scale: scale as f32, zero_nan: guarded.is_ok() };
+    let op =
+        Op::Attention { scale: scale as f32, zero_nan: guarded.is_ok(), zero_masked: safe.is_ok() };
     draft.finish_with(op, &inputs).or(Err(Because("the queries are shared by several keys")))
 }
 
@@ -57,6 +60,20 @@ fn nan_guard(graph: &Graph, id: NodeId) -> Outcome<NodeId> {
     let [condition, zero, p] = map(graph, id, Func::Select)?;
     let guards = map(graph, condition, Func::IsNan)? == [p] && splat(graph, zero)? == 0.0;
     only_if(guards).map(|()| p)
+}
+
+/// `p = softmax(x)` of `select(not(any(not(x == -inf))), 0, p)`, PyTorch's safe softmax.
+fn mask_guard(graph: &Graph, id: NodeId) -> Outcome<NodeId> {
+    let [masked, zero, p] = map(graph, id, Func::Select)?;
+    let [any] = map(graph, masked, Func::Not)?;
+    let (&Op::Softmax(axis), Op::Reduce(Reduction::Max, axes)) = (&graph[p].op, &graph[any].op)
+    else {
+        return Err(NoMatch);
+    };
+    let [equal] = map(graph, graph[any].inputs[0], Func::Not)?;
+    let (x, bound) = with_number(graph, equal, Func::Equal)?;
+    let same_rows = x == graph[p].inputs[0] && *axes == [axis] && graph[p].ty == graph[id].ty;
+    only_if(same_rows && bound == f64::NEG_INFINITY && splat(graph, zero)? == 0.0).map(|()| p)
 }
 
 /// `scale * product + masks`.
@@ -97,7 +114,10 @@ fn unscaled(graph: &Graph, mut id: NodeId, mut scale: f64) -> (NodeId, f64) {
 }
 
 /// Takes in the factors of the queries and keys, and drops a mask of zeros.
-fn absorb(graph: &Graph, id: NodeId, mut scale: f32, zero_nan: bool) -> Outcome {
+fn absorb(graph: &Graph, id: NodeId) -> Outcome {
+    let Op::Attention { mut scale, zero_nan, zero_masked } = graph[id].op else {
+        return Err(NoMatch);
+    };
     let mut inputs = graph[id].inputs.to_vec();
     for operand in &mut inputs[..2] {
         let (x, product) = unscaled(graph, *operand, scale.into());
@@ -107,5 +127,5 @@ fn absorb(graph: &Graph, id: NodeId, mut scale: f32, zero_nan: bool) -> Outcome 
         inputs.pop();
     }
     only_if(inputs[..] != graph[id].inputs[..])?;
-    Draft::new(graph).finish_with(Op::Attention { scale, zero_nan }, &inputs)
+    Draft::new(graph).finish_with(Op::Attention { scale, zero_nan, zero_masked }, &inputs)
 }

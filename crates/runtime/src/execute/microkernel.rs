@@ -122,7 +122,7 @@ impl Machine<'_, '_> {
                 };
                 self.run_job(launch, &Conv::new(packed, operands, threads), columns)
             }
-            (&Kind::Attention { scale, zero_nan }, [q, k, v, mask @ ..], _) => {
+            (&Kind::Attention { scale, zero_nan, zero_masked }, [q, k, v, mask @ ..], _) => {
                 let axis = |axis| AttentionAxis {
                     len: space.len(out, axis),
                     q: space.stride(q, axis),
@@ -146,6 +146,7 @@ impl Machine<'_, '_> {
                     out_row_stride: space.stride(out, rows),
                     scale,
                     zero_nan,
+                    zero_masked,
                 };
                 self.run_job(launch, &Attention::new(isa, operands, threads), columns)
             }

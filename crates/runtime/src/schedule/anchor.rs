@@ -76,12 +76,12 @@ impl Builder<'_> {
                     weights,
                 )
             }
-            &Op::Attention { scale, zero_nan } => {
+            &Op::Attention { scale, zero_nan, zero_masked } => {
                 let scores =
                     [&views[0], &views[1]].map(|view| view.shape[view.shape.len() - 2].clone());
                 let mask = views.get(3).map(|mask| stacked(mask, &scores));
                 views = views[..3].iter().map(own_matrix).chain(mask).collect();
-                (Kind::Attention { scale, zero_nan }, None)
+                (Kind::Attention { scale, zero_nan, zero_masked }, None)
             }
             op => return Err(Error::internal(format!("{} has no microkernel", op.name()))),
         };

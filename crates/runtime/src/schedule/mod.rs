@@ -203,7 +203,7 @@ pub(crate) enum Kind {
     MatMul,
     IntMatMul,
     Conv { packing: Packing, pads: [Register; 2] },
-    Attention { scale: f32, zero_nan: bool },
+    Attention { scale: f32, zero_nan: bool, zero_masked: bool },
 }
 
 /// What the manifest says of a kernel.

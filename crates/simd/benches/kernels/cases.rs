@@ -150,6 +150,7 @@ fn attention(isa: Isa, [heads, group, s, t, d]: [usize; 5], masked: bool) -> Run
             out_row_stride,
             scale: 0.125,
             zero_nan: true,
+            zero_masked: false,
         };
         run(&Attention::new(isa, operands, 1), &mut scratch);
         heads * group * s * t * 2 * d

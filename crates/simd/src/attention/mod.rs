@@ -58,6 +58,8 @@ pub struct AttentionOperands<'a> {
     pub scale: f32,
     /// Whether probabilities that are NaN, as in a row of only `-inf`, count as zero.
     pub zero_nan: bool,
+    /// Whether those of a row of only `-inf` do, while other NaN stay.
+    pub zero_masked: bool,
 }
 
 /// The job of attention. Its tiles count rows through `[batch.., s]`, whatever the strides.
@@ -330,7 +332,8 @@ impl Job for Attention<'_> {
             }
             for (i, out) in self.rows(out, self.group.out, queries.clone()).enumerate() {
                 let total = *space.totals.add(i);
-                if item.t == 0 || (item.zero_nan && (total.is_nan() || total == 0.0)) {
+                let masked = total == 0.0 && (item.zero_nan || item.zero_masked);
+                if item.t == 0 || masked || (item.zero_nan && total.is_nan()) {
                     Self::write_ignored(&item, out.cast_mut());
                 } else {
                     let src = space.weighted.add(i * item.dv);

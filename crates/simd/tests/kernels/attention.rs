@@ -21,6 +21,7 @@ fn matches_naive_attention() {
 fn check_attention(random: &mut Random, [outer, inner]: [usize; 2], [s, t, d, dv]: [usize; 4]) {
     let (grouped, masked, zero_nan, scale) =
         (random.coin(), random.coin(), random.coin(), random.pick(&[0.3, -1.0, 4.0]));
+    let zero_masked = random.coin();
     let broadcast = [
         &[][..],
         if grouped { &[1] } else { &[] },
@@ -56,8 +57,9 @@ fn check_attention(random: &mut Random, [outer, inner]: [usize; 2], [s, t, d, dv
         let peak = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
         let total: f64 = scores.iter().map(|score| (score - peak).exp()).sum();
         let weights = scores.iter().map(|score| (score - peak).exp() / total);
+        let ignored = zero_masked && scores.iter().all(|&score| score == f64::NEG_INFINITY);
         let weights: Vec<f64> =
-            weights.map(|p| if zero_nan && p.is_nan() { 0.0 } else { p }).collect();
+            weights.map(|p| if ignored || zero_nan && p.is_nan() { 0.0 } else { p }).collect();
         expected.extend(
             (0..dv).map(|col| (0..t).map(|key| weights[key] * at(&v, key, col)).sum::<f64>()),
         );
@@ -97,6 +99,7 @@ fn check_attention(random: &mut Random, [outer, inner]: [usize; 2], [s, t, d, dv
                 out_row_stride,
                 scale,
                 zero_nan,
+                zero_masked,
             };
             run(&Attention::new(isa, operands, threads), [rows, dv], |row, col| {
                 let (i, j, query) = place_of(row);
