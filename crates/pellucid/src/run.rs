@@ -113,8 +113,8 @@ impl<'a> Run<'a> {
         Self { observer: Some(Box::new(observer)), taps, interrupt: Interrupt::default() }
     }
 
-    /// Ends the run with an error once this time has come. It is looked at between kernels and at
-    /// each trip of a loop.
+    /// Ends the run with an error once this time has come. It is looked at between the tiles of
+    /// kernels and at each trip of a loop.
     pub fn deadline(mut self, deadline: Instant) -> Self {
         self.interrupt.deadline = Some(deadline);
         self

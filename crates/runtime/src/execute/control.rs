@@ -47,7 +47,7 @@ impl Machine<'_, '_> {
                 self.timed(*index, |this| this.host(node, inputs, results))
             }
             Step::Copy { from, to } => {
-                let tensor = self.read(from, |view| Ok(view.to_tensor()))?;
+                let tensor = self.tensor(from)?;
                 self.receive(to, tensor.shape(), tensor.bytes())
             }
             Step::If { condition, branches: [yes, no] } => {
@@ -75,6 +75,12 @@ impl Machine<'_, '_> {
         take(unsafe { self.space.view(operand, &shape, &mut staging) }?)
     }
 
+    fn tensor(&self, operand: &Operand) -> Result<Tensor, Error> {
+        let mut held = Held::default();
+        self.append(&mut held, operand)?;
+        Tensor::from_bytes(operand.dtype, &held.shape, held.bytes).map_err(Error::internal)
+    }
+
     /// `bytes` are as many as `shape` needs in the receiver's dtype.
     fn receive(&mut self, to: &Receiver, shape: &[usize], bytes: &[u8]) -> Result<(), Error> {
         self.bind(&to.shape, shape, to.handle)?;
@@ -92,9 +98,7 @@ impl Machine<'_, '_> {
     ) -> Result<(), Error> {
         let mut operands = operands.iter();
         let given = node.inputs.iter().map(|input| input.and_then(|_| operands.next()));
-        let inputs = given.map(|operand| {
-            operand.map(|operand| self.read(operand, |view| Ok(view.to_tensor()))).transpose()
-        });
+        let inputs = given.map(|operand| operand.map(|operand| self.tensor(operand)).transpose());
         let inputs: Vec<Option<Tensor>> = inputs.collect::<Result<_, _>>()?;
         let outputs = pellucid_reference::eval_operator(node, &inputs, self.context.limits)?;
         if !outputs

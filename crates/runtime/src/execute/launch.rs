@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use pellucid_codegen::{Code, Fault};
 use pellucid_ir::Func;
 use pellucid_simd::{Job, Tile};
+use pellucid_source::{Interrupt, Interrupted, LimitError};
 
 use super::Machine;
 use super::pool::Share;
@@ -65,11 +66,19 @@ struct Feed<'a> {
     thread: usize,
     scratch: *mut u8,
     tile: Tile,
+    /// What may end the run between two tiles, and where it is noted that it did.
+    interrupt: Option<(&'a Interrupt, &'a OnceLock<Interrupted>)>,
 }
 
 unsafe extern "C" fn next_tile(feed: *mut c_void) -> *const Tile {
     // SAFETY: generated code passes back the feed that `work` gave it.
     let feed = unsafe { &mut *feed.cast::<Feed<'_>>() };
+    if let Some((interrupt, noted)) = feed.interrupt
+        && let Err(why) = interrupt.check()
+    {
+        noted.get_or_init(|| why);
+        return std::ptr::null();
+    }
     let (others, own) = feed.shares.split_at(feed.thread);
     let Some(task) = feed.alone.next().or_else(|| own.iter().chain(others).find_map(Share::claim))
     else {
@@ -122,6 +131,9 @@ impl Machine<'_, '_> {
             true => rows,
             false => (LEAST_SHARED_WORK / 2).div_ceil(width.saturating_mul(cost)),
         };
+        // Nothing interrupts a tile, and a broadcast can make one of any length from no memory.
+        let elements = height.saturating_mul(width.max(1)).saturating_mul(depth);
+        LimitError::check("run_memory", self.context.limits.run_memory, elements)?;
         self.run_job(launch, &Grid { rows, columns, height, width, across, work }, width)
     }
 
@@ -143,7 +155,8 @@ impl Machine<'_, '_> {
             launch.arguments.iter().map(|&[a, b]| space.frame[a].wrapping_add(space.frame[b])),
         );
 
-        let arguments = &space.arguments[..];
+        let (arguments, interrupted) = (&space.arguments[..], OnceLock::new());
+        let interrupt = self.context.interrupt.map(|interrupt| (interrupt, &interrupted));
         let on_thread = |thread: usize, alone, shares| {
             let feed = Feed {
                 job,
@@ -152,6 +165,7 @@ impl Machine<'_, '_> {
                 thread,
                 scratch: std::ptr::null_mut(),
                 tile: Tile::default(),
+                interrupt,
             };
             // SAFETY: the schedule made these arguments with the code; the scratch was just sized.
             unsafe { work(code, arguments, (scratch + thread * each) as *mut u8, split, feed) }
@@ -168,6 +182,7 @@ impl Machine<'_, '_> {
             });
             fault.into_inner()
         };
+        interrupted.into_inner().map_or(Ok(()), Err)?;
         fault.map_or(Ok(()), |fault| Err(self.explain(launch, fault)))
     }
 
