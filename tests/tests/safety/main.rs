@@ -1,5 +1,9 @@
 //! Random graphs, damaged files, limits and load. `SEED` and `COUNT` choose other seeds.
 
+mod depth;
+mod external;
 mod fuzz;
 mod graphs;
+mod guards;
+mod limits;
 mod load;
