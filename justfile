@@ -30,6 +30,19 @@ compare *args: _venv _release
 switches *models: _venv _release
     {{ python }} scripts/zoo/switches.py target/zoo {{ binary }} {{ models }}
 
+# Check that taps show the zoo's values and change no bit: [MODEL ...]
+taps *models: _venv _release
+    {{ python }} scripts/zoo/taps.py target/zoo {{ binary }} {{ models }}
+
+# Print what recording costs over a plain run, on minilm and resnet18
+tap-cost threads="1": _release
+    target/release/tap-cost {{ threads }}
+
+# Open pellucid's dumps with ExecuTorch's stock Inspector (6 GB of Python packages)
+interop:
+    cargo build
+    scripts/interop/run target/debug
+
 # Run ONNX's own operator tests
 conformance: _release
     scripts/conformance/run {{ binary }}

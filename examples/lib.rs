@@ -1,6 +1,8 @@
-//! What the example programs share, none of which concerns pellucid.
+//! What the example programs share.
 
 use std::process::ExitCode;
+
+use pellucid::{Model, Tensors};
 
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -20,6 +22,16 @@ pub fn ranked(scores: &[f32]) -> Vec<usize> {
     let mut positions: Vec<_> = (0..scores.len()).collect();
     positions.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
     positions
+}
+
+/// The tensors of a file. One that has no name, as in an `.npy` file, is the model's first input.
+pub fn read_inputs(model: &Model, path: &str) -> Result<Tensors> {
+    let (file, first) = (Tensors::read(path)?, model.inputs().first());
+    let named = file.iter().map(|(name, tensor)| match (name, first) {
+        ("", Some(port)) => (&*port.name, tensor.clone()),
+        _ => (name, tensor.clone()),
+    });
+    Ok(named.collect())
 }
 
 /// Runs the code of the manual as tests.
