@@ -163,7 +163,9 @@ impl Stack {
             self.ahead = ahead;
             for row in sums {
                 for v in 0..VECTORS {
-                    row[v].store_up_to(self.c.add(v * V::LANES), self.lanes::<V>(v, VECTORS));
+                    row[v]
+                        .canonical()
+                        .store_up_to(self.c.add(v * V::LANES), self.lanes::<V>(v, VECTORS));
                 }
                 self.c = self.c.wrapping_offset(self.c_stride);
             }

@@ -319,7 +319,9 @@ impl Dim {
     }
 
     fn times(&self, other: &Dim) -> Option<Dim> {
-        let (Self::Expr(a), Self::Expr(b)) = (self, other) else { return self.multiplied_out(other) };
+        let (Self::Expr(a), Self::Expr(b)) = (self, other) else {
+            return self.multiplied_out(other);
+        };
         if a.parts * b.terms.len() + b.parts * a.terms.len() <= LARGEST_EXPANSION {
             return self.multiplied_out(other);
         }

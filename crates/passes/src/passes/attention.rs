@@ -4,9 +4,7 @@ use pellucid_tensor::DType;
 use crate::Declined::{Because, NoMatch};
 use crate::constants::splat;
 use crate::pass::{only_if, require};
-use crate::pattern::{
-    Otherwise, either, fusable, has_one_reader, map, operands, scaled, with_number,
-};
+use crate::pattern::{Otherwise, either, fusable, has_one_reader, map, operands, scaled};
 use crate::{Draft, Outcome, Pass};
 
 pub const PASS: Pass = Pass::new(
@@ -71,9 +69,10 @@ fn mask_guard(graph: &Graph, id: NodeId) -> Outcome<NodeId> {
         return Err(NoMatch);
     };
     let [equal] = map(graph, graph[any].inputs[0], Func::Not)?;
-    let (x, bound) = with_number(graph, equal, Func::Equal)?;
+    let [x, bound] = map(graph, equal, Func::Equal)?;
     let same_rows = x == graph[p].inputs[0] && *axes == [axis] && graph[p].ty == graph[id].ty;
-    only_if(same_rows && bound == f64::NEG_INFINITY && splat(graph, zero)? == 0.0).map(|()| p)
+    let numbers = [splat(graph, bound)?, splat(graph, zero)?];
+    only_if(same_rows && numbers == [f64::NEG_INFINITY, 0.0]).map(|()| p)
 }
 
 /// `scale * product + masks`.

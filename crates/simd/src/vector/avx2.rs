@@ -92,6 +92,7 @@ impl Vector for Avx2 {
         }
 
         fn permute(self, from: Self) -> Self { Self(_mm256_permutevar8x32_ps(self.0, from.bits())) }
+        fn canonical(self) -> Self { self.or(Self(_mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, self.0))) }
         fn mul_i32(self, other: Self) -> Self {
             Self::from_bits(_mm256_mullo_epi32(self.bits(), other.bits()))
         }

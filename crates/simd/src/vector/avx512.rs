@@ -96,6 +96,10 @@ impl Vector for Avx512 {
         }
 
         fn permute(self, from: Self) -> Self { Self(_mm512_permutexvar_ps(from.bits(), self.0)) }
+        fn canonical(self) -> Self {
+            let is_nan = _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(self.0, self.0);
+            Self::from_bits(_mm512_mask_set1_epi32(self.bits(), is_nan, -1))
+        }
         fn mul_i32(self, other: Self) -> Self {
             Self::from_bits(_mm512_mullo_epi32(self.bits(), other.bits()))
         }

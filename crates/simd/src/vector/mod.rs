@@ -137,6 +137,10 @@ pub(crate) trait Vector: Lanes {
     unsafe fn store(self, dst: *mut f32);
     unsafe fn store_f16(self, dst: *mut u16);
 
+    /// Sets all the bits of each NaN. Which of two NaN an instruction keeps depends on the order
+    /// of its operands, which is the compiler's choice and differs from one tile's shape to another.
+    fn canonical(self) -> Self;
+
     fn mul_i32(self, other: Self) -> Self;
     /// Adds to each `i32` the dot product of the lane's four `u8` in `a` and four `i8` in `b`.
     fn dot_bytes(self, a: Self, b: Self) -> Self;

@@ -85,6 +85,9 @@ impl Vector for Neon {
             dst.cast::<[uint16x4_t; 2]>().write_unaligned(words)
         }
 
+        fn canonical(self) -> Self {
+            halves!(a = self => vreinterpretq_f32_u32(vornq_u32(vreinterpretq_u32_f32(a), vceqq_f32(a, a))))
+        }
         fn mul_i32(self, other: Self) -> Self { bit_halves!(a = self, b = other => vmulq_u32(a, b)) }
         fn dot_bytes(self, a: Self, b: Self) -> Self {
             halves!(sum = self, a = a, b = b => {

@@ -75,6 +75,11 @@ impl Vector for Portable {
     binary!(bits: mul_i32 u32::wrapping_mul);
 
     #[inline(always)]
+    fn canonical(self) -> Self {
+        lanes!(i => if self.0[i].is_nan() { f32::from_bits(u32::MAX) } else { self.0[i] })
+    }
+
+    #[inline(always)]
     unsafe fn splat(value: f32) -> Self {
         Self([value; 4])
     }

@@ -77,9 +77,10 @@ fn a_truncated_file_is_refused() {
 #[test]
 fn what_is_written_reads_back() {
     let folder = tempfile::tempdir().unwrap();
-    for (name, &dtype) in ["a.npz", "a.safetensors"].into_iter().flat_map(|name| {
-        DType::ALL.iter().map(move |dtype| (name, dtype))
-    }) {
+    for (name, &dtype) in ["a.npz", "a.safetensors"]
+        .into_iter()
+        .flat_map(|name| DType::ALL.iter().map(move |dtype| (name, dtype)))
+    {
         let (path, tensor) = (folder.path().join(name), counting().cast(dtype));
         files::write(&path, [("é/x", tensor.view())]).unwrap();
         let widened = dtype == DType::BF16 && name == "a.npz";
