@@ -80,7 +80,7 @@ impl Trial {
     }
 }
 
-/// Reads a line such as `[UPDATE views driver.rs:9] rewrite 7: Conv@1, Relu@2`.
+/// Reads a line such as `[UPDATE views driver.rs:9] rewrite 7: Conv@1, Relu@2; at max f32[n]`.
 fn logged_rewrite(line: &str) -> Option<(Rewrite, Vec<Node>)> {
     let (pass, rest) = line.split_once("[UPDATE ")?.1.split_once(' ')?;
     let (number, nodes) = rest.split_once("] rewrite ")?.1.split_once(": ")?;
@@ -88,7 +88,7 @@ fn logged_rewrite(line: &str) -> Option<(Rewrite, Vec<Node>)> {
         let (op, handle) = text.rsplit_once('@')?;
         Some(Node { handle: handle.trim().parse().ok()?, op: op.to_owned(), ..Node::default() })
     };
-    let nodes = nodes.split(", ").filter_map(node).collect_vec();
+    let nodes = nodes.split("; at ").next()?.split(", ").filter_map(node).collect_vec();
     let handles = nodes.iter().map(|node| node.handle).collect();
     Some((Rewrite { number: number.parse().ok()?, pass: pass.to_owned(), handles }, nodes))
 }

@@ -20,11 +20,14 @@ pub(crate) struct Applied {
 
 impl Applied {
     fn touch(&mut self, node: &Node) {
-        self.handles.extend(node.handle);
-        if node.origins.len() <= ORIGINS_LISTED {
-            self.handles.extend(&node.origins);
-        }
+        self.handles.extend(listed_handles(node));
     }
+}
+
+/// The source nodes by which a rewrite or the log names a node. One may come twice.
+pub(crate) fn listed_handles(node: &Node) -> impl Iterator<Item = Handle> {
+    let origins = if node.origins.len() <= ORIGINS_LISTED { &node.origins[..] } else { &[] };
+    origins.iter().copied().chain(node.handle)
 }
 
 /// An error says how the patch is unsound.

@@ -4,11 +4,11 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use pellucid_ir::{Graph, Location, NodeId, Program, VerifyError, verify};
+use pellucid_ir::{Graph, Location, Node, NodeId, Program, VerifyError, verify};
 use pellucid_source::{Handle, Model, ValueId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::apply::apply;
+use crate::apply::{apply, listed_handles};
 use crate::liveness::live_values;
 use crate::passes::{CHOOSE, FUSE, SIMPLIFY};
 use crate::patch::Edit;
@@ -136,9 +136,8 @@ impl Driver<'_> {
                     }
                     Err(Declined::NoMatch) => break,
                     Err(Declined::Because(reason)) => {
-                        let (op, handle) = (graph[id].op.name(), graph[id].handle);
-                        let handle = handle.as_slice();
-                        graph_debug!(pass.name, "declined {op} of {}: {reason}", self.name(handle));
+                        let (op, sources) = (graph[id].op.name(), || self.name_node(&graph[id]));
+                        graph_debug!(pass.name, "declined {op} of {}: {reason}", sources());
                         break;
                     }
                 }
@@ -156,6 +155,7 @@ impl Driver<'_> {
     ) -> Result<(), Error> {
         let (number, pass) = (self.rewrites.len() + 1, pass.name);
         let unread = matches!(edit, Edit::Remove);
+        let (op, ty) = (graph[id].op.name(), graph[id].ty.clone());
         let applied =
             apply(graph, id, edit).map_err(|problem| Error::Rewrite { number, pass, problem })?;
         for value in applied.lost {
@@ -166,10 +166,14 @@ impl Driver<'_> {
             };
             self.lost.insert(value, location);
         }
-        graph_update!(pass, "rewrite {number}: {}", self.name(&applied.handles));
+        graph_update!(pass, "rewrite {number}: {}; at {op} {ty}", self.name(&applied.handles));
         *self.counts.entry(pass).or_default() += 1;
         self.rewrites.push(Rewrite { number, pass, handles: applied.handles });
         Ok(())
+    }
+
+    fn name_node(&self, node: &Node) -> String {
+        self.name(&listed_handles(node).sorted().dedup().collect_vec())
     }
 
     /// Source nodes as the log names them, such as `Conv@1, Relu@2`.
