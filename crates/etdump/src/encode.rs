@@ -250,5 +250,6 @@ fn scalar_type(dtype: DType) -> (ScalarType, Option<DType>) {
         DType::BF16 => (ScalarType::I16, Some(dtype)),
         DType::U32 => (ScalarType::I32, Some(dtype)),
         DType::U64 => (ScalarType::I64, Some(dtype)),
+        _ => (ScalarType::U8, Some(dtype)),
     }
 }

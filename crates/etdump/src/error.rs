@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 pub enum DumpError {
     /// A file could not be read or written.
     #[error("{}: {error}", path.display())]
+    #[non_exhaustive]
     File { path: PathBuf, error: io::Error },
     /// The data sink failed.
     #[error("the data sink could not store tensor bytes: {0}")]
@@ -22,15 +23,18 @@ pub enum DumpError {
     Malformed(String),
     /// A later version wrote the dump.
     #[error("the dump has format version {found}, and this reader knows up to {known}")]
+    #[non_exhaustive]
     Version { found: u32, known: u32 },
     /// The dump has tensors, and there is no debug buffer to read them from.
     #[error("the dump's tensors are in a debug buffer, which is missing: {0}")]
     MissingBuffer(String),
     /// The debug buffer does not hold what the dump says it does.
     #[error("the debug buffer does not match the dump: tensor {tensor:?} {problem}")]
+    #[non_exhaustive]
     Mismatch { tensor: String, problem: String },
     /// The sink was full when this tensor was to be stored.
     #[error("tensor {tensor:?} was left out of the dump, because the debug buffer was full")]
+    #[non_exhaustive]
     LeftOut { tensor: String },
 }
 

@@ -22,6 +22,7 @@ pub enum InspectError {
     Tensors(#[from] FileError),
     /// A report or a trace cannot be written.
     #[error("{}: {error}", path.display())]
+    #[non_exhaustive]
     File { path: PathBuf, error: io::Error },
     /// The reference interpreter cannot run the model.
     #[error("the reference interpreter failed: {0}")]
@@ -34,12 +35,14 @@ pub enum InspectError {
     Filter(Cause),
     /// The dump has fewer runs.
     #[error("there is no run {wanted}: the dump has {found}, numbered from 0")]
+    #[non_exhaustive]
     NoSuchRun { wanted: usize, found: usize },
     /// The dump has timings alone.
     #[error("the dump holds no tensors; record it with intermediate outputs")]
     NoTensors,
     /// No value has the same name on both sides.
     #[error("the two sides have no value in common: {ours:?} against {theirs:?}")]
+    #[non_exhaustive]
     NothingInCommon { ours: Vec<String>, theirs: Vec<String> },
     /// The model to be reduced passes its check.
     #[error("the model does not fail, so there is nothing to reduce")]

@@ -3,7 +3,6 @@
 #![forbid(unsafe_code)]
 
 mod contrib;
-mod error;
 mod external;
 mod load;
 mod order;
@@ -17,7 +16,7 @@ mod write;
 use std::path::Path;
 
 use bytes::Bytes;
-use pellucid_source::{Limits, Model};
+use pellucid_source::{Limits, Model, file as error};
 use pellucid_tensor::files::FileKind;
 use pellucid_tensor::{SharedBytes, Tensor};
 use prost::Message;
@@ -31,8 +30,13 @@ use tensors::TensorReader;
 
 /// Loads a model, with the external data beside it.
 pub fn load(path: &Path, limits: &Limits) -> Result<Model, Error> {
-    let load = || load_model(SharedBytes::open(path)?, ExternalData::beside(path), limits);
+    let load = || load_opened(SharedBytes::open(path)?, path, limits);
     load().map_err(|error| error.in_file(path))
+}
+
+/// Like [`load`], when the file has been read already.
+pub fn load_opened(bytes: SharedBytes, path: &Path, limits: &Limits) -> Result<Model, Error> {
+    load_model(bytes, ExternalData::beside(path), limits)
 }
 
 /// Loads a model whose external data, if it has any, is in `folder`. Weights stay slices of

@@ -155,9 +155,7 @@ fn typed_field(tensor: &proto::Tensor, dtype: DType) -> SharedBytes {
         DType::U64 => SharedBytes::new(tensor.uint64_data.clone()),
         DType::U32 => each(&tensor.uint64_data, |value| value as u32),
         DType::Bool => each(&tensor.int32_data, |value| value != 0),
-        DType::U8 | DType::I8 => each(&tensor.int32_data, |value| value as u8),
-        DType::U16 | DType::I16 | DType::F16 | DType::BF16 => {
-            each(&tensor.int32_data, |value| value as u16)
-        }
+        _ if dtype.size() == 1 => each(&tensor.int32_data, |value| value as u8),
+        _ => each(&tensor.int32_data, |value| value as u16),
     }
 }

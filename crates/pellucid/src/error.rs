@@ -153,26 +153,9 @@ impl From<pellucid_runtime::Error> for Error {
 }
 
 #[doc(hidden)]
-impl From<pellucid_onnx::Error> for Error {
-    fn from(error: pellucid_onnx::Error) -> Self {
-        use pellucid_onnx::ErrorKind;
-        let text = error.to_string();
-        let (path, node) = (error.path, error.node.map(|node| *node));
-        match error.kind {
-            ErrorKind::Io(error) => Self::Io { path, error },
-            ErrorKind::Limit(error) => error.into(),
-            ErrorKind::Unsupported(_) => {
-                Self::Unsupported { nodes: node.into_iter().collect(), message: text }
-            }
-            kind => Self::Format { path, message: format!("{}{kind}", prefix(node)) },
-        }
-    }
-}
-
-#[doc(hidden)]
-impl From<pellucid_pt2::Error> for Error {
-    fn from(error: pellucid_pt2::Error) -> Self {
-        use pellucid_pt2::ErrorKind;
+impl From<pellucid_source::file::Error> for Error {
+    fn from(error: pellucid_source::file::Error) -> Self {
+        use pellucid_source::file::ErrorKind;
         let message = error.to_string();
         let (path, node) = (error.path, error.node.map(|node| *node));
         match error.kind {
@@ -197,9 +180,6 @@ impl From<FileError> for Error {
 #[doc(hidden)]
 impl From<FormatError> for Error {
     fn from(error: FormatError) -> Self {
-        match error {
-            FormatError::Io(error) => Self::Io { path: None, error },
-            error => Self::Format { path: None, message: error.to_string() },
-        }
+        pellucid_source::file::Error::from(error).into()
     }
 }

@@ -16,6 +16,14 @@ use crate::{Error, Handle, Inputs, Limits, Port, Result, Run, Tensor, TensorView
 /// The nodes and weights of a model, not yet compiled. Clones share them.
 ///
 /// [`Model::new`](crate::Model::new) compiles one, as often as wanted and under any options.
+///
+/// ```
+/// # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../..")).unwrap();
+/// let graph = pellucid::Graph::load("examples/digits/model.onnx")?;
+/// assert_eq!(graph.inputs()[0].to_string(), "f32[batch, 1, 8, 8]");
+/// assert_eq!(graph.nodes()[0].op, "Conv");
+/// # Ok::<(), pellucid::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Graph(Arc<Shared>);
 
@@ -58,10 +66,10 @@ impl Graph {
         let path = path.as_ref();
         let bytes = SharedBytes::open(path).map_err(Error::io(path))?;
         let source = match pellucid_pt2::is_archive(&bytes) {
-            true => pellucid_pt2::load(path, limits)?,
-            false => pellucid_onnx::load(path, limits)?,
+            true => pellucid_pt2::load_bytes(bytes, limits),
+            false => pellucid_onnx::load_opened(bytes, path, limits),
         };
-        Ok(Self::from_source(source, limits))
+        Ok(Self::from_source(source.map_err(|error| error.in_file(path))?, limits))
     }
 
     /// Reads the contents of a file that has no external data.

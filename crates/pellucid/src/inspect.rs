@@ -155,7 +155,7 @@ impl From<InspectError> for Error {
             InspectError::Dump(error) => error.into(),
             InspectError::Tensors(error) => error.into(),
             InspectError::Interrupted(why) => why.into(),
-            InspectError::File { path, error } => Self::io(&path)(error),
+            InspectError::File { path, error, .. } => Self::io(&path)(error),
             error => Self::Inspect(error),
         }
     }

@@ -12,6 +12,21 @@ use crate::{Decoder, Graph, Inputs, NanOrigin, Options, Plan, Port, Result, Run,
 ///
 /// Any number of threads may run it at once, and clones share the code and the weights. One
 /// compilation serves all sizes of the inputs' named dimensions.
+///
+/// ```
+/// use pellucid::{Model, ndarray::Array4};
+/// # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../..")).unwrap();
+///
+/// let model = &Model::load("examples/digits/model.onnx")?;
+/// std::thread::scope(|scope| {
+///     for batch in 1..=3 {
+///         let images = Array4::<f32>::zeros((batch, 1, 8, 8));
+///         scope.spawn(move || model.run(&[("image", &images)]).unwrap());
+///     }
+/// });
+/// assert_eq!(model.compilations(), 1);
+/// # Ok::<(), pellucid::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Model {
     graph: Graph,

@@ -71,6 +71,14 @@ impl Options {
     }
 
     /// Bounds on what the file and its runs may ask for.
+    ///
+    /// ```
+    /// # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../..")).unwrap();
+    /// let mut limits = pellucid::Limits::default();
+    /// limits.nodes = 5;
+    /// let refused = pellucid::Options::new().limits(limits).load("examples/digits/model.onnx");
+    /// assert!(matches!(refused, Err(pellucid::Error::Limit(error)) if error.name == "nodes"));
+    /// ```
     pub fn limits(mut self, limits: Limits) -> Self {
         self.engine.limits = limits;
         self

@@ -9,14 +9,13 @@ mod archive;
 mod aten;
 mod call;
 mod emit;
-mod error;
 mod import;
 mod schema;
 mod sympy;
 
 use std::path::Path;
 
-use pellucid_source::{Limits, Model};
+use pellucid_source::{Limits, Model, file as error};
 use pellucid_tensor::SharedBytes;
 use pellucid_tensor::files::FileKind;
 
@@ -31,7 +30,7 @@ pub fn is_archive(bytes: &[u8]) -> bool {
 /// Loads the program that `torch.export.save` wrote.
 pub fn load(path: &Path, limits: &Limits) -> Result<Model, Error> {
     let load = || load_bytes(SharedBytes::open(path)?, limits);
-    load().map_err(|error| Error { path: Some(path.to_owned()), ..error })
+    load().map_err(|error| error.in_file(path))
 }
 
 /// Like [`load`]. Row-major weights that are stored uncompressed stay slices of `bytes`.

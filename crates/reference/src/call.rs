@@ -215,10 +215,9 @@ impl Call<'_> {
 
     /// An empty vector with room for an array.
     pub fn buffer<T>(&self, shape: &[usize]) -> Result<Vec<T>> {
-        let mut buffer = Vec::new();
-        buffer
-            .try_reserve_exact(self.fit(shape, size_of::<T>())?)
-            .map_err(|_| invalid!("an array of shape {shape:?} is too large to hold in memory"))?;
+        let (mut buffer, count) = (Vec::new(), self.fit(shape, size_of::<T>())?);
+        let unavailable = |_| Cause::Memory { bytes: count * size_of::<T>() };
+        buffer.try_reserve_exact(count).map_err(unavailable)?;
         Ok(buffer)
     }
 

@@ -45,6 +45,9 @@ pub enum Cause {
     /// A limit was passed.
     #[error(transparent)]
     Limit(#[from] LimitError),
+    /// Memory could not be had.
+    #[error("cannot allocate {bytes} bytes")]
+    Memory { bytes: usize },
     /// The run was ended early.
     #[error(transparent)]
     Interrupted(#[from] Interrupted),

@@ -74,7 +74,17 @@ pub fn eval_operator(
     inputs: &[Option<Tensor>],
     limits: &Limits,
 ) -> Result<Vec<Tensor>, Error> {
-    let call = Call { node, inputs, limits, interrupt: &Interrupt::default(), held: 0 };
+    eval_operator_until(node, inputs, limits, &Interrupt::default())
+}
+
+/// Like [`eval_operator`], unless it is interrupted.
+pub fn eval_operator_until(
+    node: &Node,
+    inputs: &[Option<Tensor>],
+    limits: &Limits,
+    interrupt: &Interrupt,
+) -> Result<Vec<Tensor>, Error> {
+    let call = Call { node, inputs, limits, interrupt, held: 0 };
     let outputs = table::evaluate(&call).and_then(|outputs| wanted(node, outputs, limits));
     outputs.map_err(|cause| Error::from(cause).at(node))
 }

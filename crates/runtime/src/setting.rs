@@ -37,6 +37,15 @@ fn replace(setting: Option<bool>, caller: &Location<'_>) -> Option<bool> {
 }
 
 /// Calls [`set_optimize`], and undoes that when it is dropped, by a panic too.
+///
+/// ```
+/// # use pellucid_runtime::{OptimizeGuard, optimize, set_optimize};
+/// set_optimize(true);
+/// let guard = OptimizeGuard::new(false);
+/// assert!(!optimize());
+/// drop(guard);
+/// assert!(optimize());
+/// ```
 #[derive(Debug)]
 #[must_use = "the setting is restored as soon as the guard is dropped"]
 pub struct OptimizeGuard {

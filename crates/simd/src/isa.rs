@@ -4,8 +4,9 @@ use std::{fmt, str::FromStr};
 
 /// An instruction set for which the kernels are compiled.
 ///
-/// Whatever takes an `Isa` that this CPU lacks uses [`Isa::best`] of it instead.
+/// Whatever takes one that this CPU lacks uses the widest below it that the CPU has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Isa {
     /// Plain Rust, for any CPU.
     Portable,
@@ -20,13 +21,15 @@ pub enum Isa {
 /// A name that is no instruction set's.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("unknown instruction set {0:?}: expected portable, avx2, avx512 or neon")]
-pub struct UnknownIsa(pub String);
+pub struct UnknownIsa(String);
 
 impl Isa {
     /// Every instruction set, narrowest first.
+    #[doc(hidden)]
     pub const ALL: [Isa; 4] = [Isa::Portable, Isa::Neon, Isa::Avx2, Isa::Avx512];
 
     /// The widest instruction set that this CPU has, and that is no wider than `widest`.
+    #[doc(hidden)]
     pub fn best(widest: Option<Isa>) -> Isa {
         match widest.unwrap_or(Isa::Avx512) {
             isa if isa.is_available() => isa,

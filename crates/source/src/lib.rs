@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod attribute;
+pub mod file;
 mod graph;
 mod limits;
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum DType {
     /// One byte, 0 or 1.
     Bool,
@@ -137,6 +138,8 @@ macro_rules! with_element {
                 type $t = $rust;
                 $body
             })*
+            #[allow(unreachable_patterns)]
+            _ => unreachable!("every dtype is listed"),
         }
     };
 }
@@ -159,9 +162,11 @@ pub trait Element:
     fn from_f64(value: f64) -> Self;
 
     /// An integer's exact value; a float's towards zero.
+    #[doc(hidden)]
     fn to_i128(self) -> i128;
 
     /// The nearest float, or the integer's low bits.
+    #[doc(hidden)]
     fn from_i128(value: i128) -> Self;
 
     /// Reads one element from exactly its bytes, at any alignment.

@@ -15,6 +15,7 @@ pub enum TensorError {
     /// The data does not fill the shape exactly.
     #[error("{dtype}{shape:?} needs {expected} bytes, found {found}")]
     #[allow(missing_docs)]
+    #[non_exhaustive]
     Length { dtype: DType, shape: Vec<usize>, expected: usize, found: usize },
     /// The size in bytes overflows, or the memory cannot be had.
     #[error("{dtype}{shape:?} is too large to hold in memory")]
@@ -23,6 +24,7 @@ pub enum TensorError {
     /// The elements are of another type than the one asked for.
     #[error("expected elements of type {expected}, found {found}")]
     #[allow(missing_docs)]
+    #[non_exhaustive]
     DType { expected: DType, found: DType },
 }
 
@@ -46,6 +48,13 @@ fn check_length(dtype: DType, shape: &[usize], found: usize) -> Result<(), Tenso
 ///
 /// Tensors are equal when dtype, shape and every bit agree: NaN equals itself, and 0.0 does not
 /// equal -0.0.
+///
+/// ```
+/// # use pellucid_tensor::{DType, Tensor};
+/// let tensor = Tensor::new(&[2, 2], vec![1i64, 2, 3, 4])?;
+/// assert_eq!(tensor.cast(DType::F32).array::<f32>()?[[1, 0]], 3.0);
+/// # Ok::<(), pellucid_tensor::TensorError>(())
+/// ```
 #[derive(Clone)]
 pub struct Tensor {
     dtype: DType,

@@ -93,7 +93,6 @@ fn a_node_with_many_operands() {
 }
 
 #[test]
-#[ignore = "the engine does not yet pass it"]
 fn branches_nested_up_to_the_limit() {
     runs_on_a_small_stack(|| graph(|graph, x| nested(graph, x, Limits::default().nesting)));
 }

@@ -93,7 +93,6 @@ fn each_limit_is_named_and_can_be_moved() {
 }
 
 #[test]
-#[ignore = "the engine does not yet pass it"]
 fn a_zip_file_is_refused_before_it_expands() {
     let folder = tempfile::tempdir().unwrap();
     let (npy, npz) = (folder.path().join("zeros.npy"), folder.path().join("zeros.npz"));
@@ -114,8 +113,10 @@ fn a_zip_file_is_refused_before_it_expands() {
 }
 
 #[test]
-#[ignore = "the engine does not yet pass it"]
 fn huge_sizes_are_refused_before_anything_is_allocated() {
+    // A column of `i32::MAX` floats is within the default limit, and would really be made.
+    let mut limits = Limits::default();
+    limits.run_memory = 1 << 30;
     for size in [1 << 20, i32::MAX.into(), 1 << 32, 1 << 62, i64::MAX] {
         let sizes = |graph: &mut GraphBuilder| ints(graph, &[size, size]);
         let column = |graph: &mut GraphBuilder, x| expanded(graph, x, &[size, 1]);
@@ -142,9 +143,9 @@ fn huge_sizes_are_refused_before_anything_is_allocated() {
         files[7].graph.as_mut().unwrap().initializer[0].dims = vec![size, size];
         for (index, file) in files.iter().enumerate() {
             let (results, largest) = heap::largest_request(|| {
-                let graph = Graph::from_bytes(file.encode_to_vec());
+                let graph = Graph::from_bytes_with(file.encode_to_vec(), &limits);
                 let interpreted = graph.and_then(|graph| graph.interpret(&[("x", &one())]));
-                [run(&file.encode_to_vec(), Limits::default()), interpreted]
+                [run(&file.encode_to_vec(), limits), interpreted]
             });
             for error in results.map(Result::unwrap_err) {
                 assert!(!matches!(error, Error::Internal(_)), "{index}, {size}: {error}");
@@ -168,14 +169,25 @@ fn long_kernel(graph: &mut GraphBuilder, x: Value) -> Value {
     graph.op("ReduceSum", [wide, last])
 }
 
+/// An operator that is not compiled, and compares each of these boxes with all the others.
+fn long_host_kernel(graph: &mut GraphBuilder, x: Value) -> Value {
+    let [boxes, scores] = [[1, 1 << 17, 4], [1, 1, 1 << 17]].map(|s| expanded(graph, x, &s));
+    let all = ints(graph, &[1 << 17]);
+    graph.op("NonMaxSuppression", [boxes, scores, all])
+}
+
 #[test]
 fn a_deadline_or_a_flag_ends_a_run() {
     let (x, soon) = (one(), || Instant::now() + Duration::from_millis(20));
     let inputs = [("x", &x as _)];
     let result = graph(endless).interpret_with(&inputs, Run::new().deadline(soon()));
     assert!(matches!(result, Err(Error::Interrupted(Interrupted::Deadline))), "{result:?}");
-    for (graph, threads) in [(graph(endless), 1), (graph(long_kernel), 1), (graph(long_kernel), 3)]
-    {
+    for (graph, threads) in [
+        (graph(endless), 1),
+        (graph(long_kernel), 1),
+        (graph(long_kernel), 3),
+        (graph(long_host_kernel), 1),
+    ] {
         let model = Model::new(&graph, &Options::new().threads(threads)).unwrap();
         let result = model.run_with(&inputs, Run::new().deadline(soon()));
         assert!(matches!(result, Err(Error::Interrupted(Interrupted::Deadline))), "{result:?}");
@@ -209,7 +221,6 @@ fn a_loop_that_gathers_for_ever_meets_the_limit_on_memory() {
 }
 
 #[test]
-#[ignore = "the engine does not yet pass it"]
 fn memory_that_cannot_be_had_is_an_error_and_the_model_goes_on() {
     let matrix = |g: &mut GraphBuilder, x| {
         let shape = ints(g, &[-1, 256]);
@@ -237,7 +248,7 @@ fn memory_that_cannot_be_had_is_an_error_and_the_model_goes_on() {
         for ceiling in (14..24).map(|power| 1 << power) {
             match heap::with_ceiling(ceiling, || model.run(&[("x", &x)])) {
                 Ok(outputs) => assert_eq!(outputs, expected),
-                Err(error) if error.to_string().contains("allocate") => failures += 1,
+                Err(Error::Memory { .. }) => failures += 1,
                 Err(error) => panic!("{index}, {ceiling}: {error}"),
             }
         }

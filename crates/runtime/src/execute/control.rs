@@ -100,7 +100,9 @@ impl Machine<'_, '_> {
         let given = node.inputs.iter().map(|input| input.and_then(|_| operands.next()));
         let inputs = given.map(|operand| operand.map(|operand| self.tensor(operand)).transpose());
         let inputs: Vec<Option<Tensor>> = inputs.collect::<Result<_, _>>()?;
-        let outputs = pellucid_reference::eval_operator(node, &inputs, self.context.limits)?;
+        let (limits, never) = (self.context.limits, Interrupt::default());
+        let interrupt = self.context.interrupt.unwrap_or(&never);
+        let outputs = pellucid_reference::eval_operator_until(node, &inputs, limits, interrupt)?;
         if !outputs
             .iter()
             .map(Tensor::dtype)

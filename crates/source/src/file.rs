@@ -1,9 +1,11 @@
-//! Why a file could not be read or written.
+//! Why a model's file could not be read or written.
 
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use pellucid_source::{LimitError, NodeRef};
+use pellucid_tensor::files::FormatError;
+
+use crate::{LimitError, NodeRef};
 
 /// A fault, with the file and the node where they are known. Its text holds all three.
 #[derive(Debug, thiserror::Error)]
@@ -27,18 +29,37 @@ pub enum ErrorKind {
     /// The file is valid, but uses something that is not implemented.
     #[error("{0}, which is not supported")]
     Unsupported(String),
+    /// The first node of each operator that is not implemented.
+    #[error("unsupported operators: {}", list(.0))]
+    Operators(Vec<NodeRef>),
     #[error(transparent)]
     Limit(#[from] LimitError),
 }
 
+fn list(nodes: &[NodeRef]) -> String {
+    nodes.iter().map(NodeRef::to_string).collect::<Vec<_>>().join(", ")
+}
+
+impl From<FormatError> for ErrorKind {
+    fn from(error: FormatError) -> Self {
+        match error {
+            FormatError::Io(error) => error.into(),
+            FormatError::ZipExpansion { allowed, found } => {
+                LimitError { name: "zip_expansion", allowed, found }.into()
+            }
+            error => Self::Invalid(error.to_string()),
+        }
+    }
+}
+
 impl Error {
-    pub(crate) fn in_file(mut self, path: &Path) -> Self {
+    pub fn in_file(mut self, path: &Path) -> Self {
         self.path.get_or_insert_with(|| path.to_owned());
         self
     }
 
     /// The innermost node is the one that is named.
-    pub(crate) fn at(mut self, node: NodeRef) -> Self {
+    pub fn at(mut self, node: NodeRef) -> Self {
         self.node.get_or_insert_with(|| Box::new(node));
         self
     }
@@ -62,12 +83,20 @@ impl fmt::Display for Error {
     }
 }
 
+#[macro_export]
 macro_rules! invalid {
-    ($($text:tt)*) => { $crate::Error::from($crate::ErrorKind::Invalid(format!($($text)*))) };
+    ($($text:tt)*) => {
+        $crate::file::Error::from($crate::file::ErrorKind::Invalid(format!($($text)*)))
+    };
 }
 
+#[macro_export]
 macro_rules! unsupported {
-    ($($text:tt)*) => { $crate::Error::from($crate::ErrorKind::Unsupported(format!($($text)*))) };
+    ($($text:tt)*) => {
+        $crate::file::Error::from($crate::file::ErrorKind::Unsupported(format!($($text)*)))
+    };
 }
 
-pub(crate) use {invalid, unsupported};
+pub use {invalid, unsupported};
+
+pub type Result<T> = std::result::Result<T, Error>;
