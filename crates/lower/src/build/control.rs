@@ -24,13 +24,17 @@ impl Scope {
 }
 
 impl Builder {
-    /// Builds a subgraph whose outputs are what `build` gives.
-    fn subgraph<'a>(&'a self, build: impl FnOnce() -> Result<Vec<Value<'a>>>) -> Result<Scope> {
+    /// Builds a subgraph whose outputs are what `build` gives. It is boxed, because the callers'
+    /// frames are on the stack once for each level of nesting.
+    fn subgraph<'a>(
+        &'a self,
+        build: impl FnOnce() -> Result<Vec<Value<'a>>>,
+    ) -> Result<Box<Scope>> {
         LimitError::check("nesting", self.limits.nesting + 1, self.depth() + 1)?;
         self.scopes.borrow_mut().push(Scope::default());
         let built = build().and_then(|outputs| self.set_outputs(&outputs));
         let scope = self.scopes.borrow_mut().pop().unwrap_or_default();
-        built.map(|()| scope)
+        built.map(|()| Box::new(scope))
     }
 
     fn values(&self, ids: impl IntoIterator<Item = NodeId>) -> Vec<Value<'_>> {
@@ -67,7 +71,7 @@ impl Builder {
     fn branches<'a>(
         &'a self,
         build: impl Fn(bool) -> Result<Vec<Value<'a>>>,
-    ) -> Result<([Scope; 2], Vec<Type>)> {
+    ) -> Result<([Box<Scope>; 2], Vec<Type>)> {
         let depth = self.depth();
         let yes = self.subgraph(|| build(true))?;
         let no = self.subgraph(|| {
