@@ -18,8 +18,22 @@ pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().expect("a number"))
 }
 
-/// Tries `count` seeds from `SEED` on, or `COUNT` of them, and panics if any fails.
-pub fn try_seeds(name: &'static str, count: u64, mut test: impl FnMut(u64) -> Result<(), String>) {
+/// The seeds that failed.
+#[must_use]
+pub struct Failed(Vec<u64>);
+
+impl Failed {
+    pub fn assert_none(self) {
+        assert!(self.0.is_empty(), "these seeds fail: {:?}", self.0);
+    }
+}
+
+/// Tries `count` seeds from `SEED` on, or `COUNT` of them.
+pub fn try_seeds(
+    name: &'static str,
+    count: u64,
+    mut test: impl FnMut(u64) -> Result<(), String>,
+) -> Failed {
     static WATCHING: Once = Once::new();
     WATCHING.call_once(watch);
     let (first, count) = (setting("SEED", 0), setting("COUNT", count));
@@ -30,8 +44,9 @@ pub fn try_seeds(name: &'static str, count: u64, mut test: impl FnMut(u64) -> Re
     };
     let failed: Vec<_> = (first..first + count).filter(fails).take(MOST_FAILURES).collect();
     RUNNING.lock().unwrap().remove(name);
-    assert!(failed.is_empty(), "{name} fails with the seeds {failed:?}");
-    eprintln!("{name}: {count} seeds from {first} pass");
+    let tried = failed.get(MOST_FAILURES - 1).map_or(count, |last| last + 1 - first);
+    eprintln!("{name}: {} of {tried} seeds from {first} fail", failed.len());
+    Failed(failed)
 }
 
 /// Turns a panic into a failure.

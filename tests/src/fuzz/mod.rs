@@ -41,7 +41,7 @@ fn refused(stage: &'static str, error: Error) -> Outcome {
 
 fn fuzz(name: &'static str, count: u64, mut attempt: impl FnMut(&mut Dice) -> Outcome) {
     let mut outcomes = BTreeMap::<_, usize>::new();
-    try_seeds(name, count, |seed| {
+    let failed = try_seeds(name, count, |seed| {
         let side = if seed % 2 == 0 { Side::Back } else { Side::Front };
         let (outcome, largest) =
             heap::largest_request(|| heap::guarded(side, || attempt(&mut Dice::new(seed))));
@@ -53,6 +53,7 @@ fn fuzz(name: &'static str, count: u64, mut attempt: impl FnMut(&mut Dice) -> Ou
         }
     });
     eprintln!("{name}: {outcomes:?}");
+    failed.assert_none();
     let tried: usize = outcomes.values().sum();
     assert!(
         tried < 100 || outcomes.len() > 1,

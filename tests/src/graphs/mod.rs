@@ -14,16 +14,24 @@ mod rare;
 mod shrink;
 
 pub use case::Case;
-pub use check::{Setup, Tally};
+use check::{Setup, Tally};
 
 use crate::heap::{Side, guarded};
-use crate::seeds::caught;
+use crate::seeds::{caught, try_seeds};
+
+/// Tests the graphs of `count` seeds, and prints what they covered.
+pub fn compare(count: u64) {
+    let mut tally = Tally::default();
+    let failed = try_seeds("graphs", count, |seed| test(seed, &mut tally));
+    eprintln!("{tally}");
+    failed.assert_none();
+}
 
 /// Tests the graph of one seed. A failure is reported on the smallest graph that still shows it.
 ///
 /// Of three seeds, one has guard pages behind its buffers, one before them, and one has the
 /// memory plan that users get.
-pub fn test(seed: u64, tally: &mut Tally) -> Result<(), String> {
+fn test(seed: u64, tally: &mut Tally) -> Result<(), String> {
     let (case, setup) = (Case::draw(seed), Setup::draw(seed));
     let check = |case: &Case, tally: &mut Tally| {
         caught(|| match seed % 3 {
