@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use pellucid_ir::EvalError;
 use pellucid_ir::TypeError;
 use pellucid_source::{AttributeError, LimitError, NodeRef};
-use pellucid_tensor::TensorError;
+use pellucid_tensor::{Dim, TensorError};
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
@@ -30,6 +30,9 @@ pub enum Cause {
     /// Lowering can succeed with the values, and the sizes, of these inputs of the model fixed.
     #[error("it depends on the values of inputs {values:?} and the sizes of inputs {shapes:?}")]
     Needs { values: Vec<usize>, shapes: Vec<usize> },
+    /// Lowering can succeed with a value assumed for this expression of the inputs' sizes.
+    #[error("it depends on the value of {0}")]
+    Undecided(Dim),
     #[error(transparent)]
     Type(#[from] TypeError),
     #[error(transparent)]

@@ -34,11 +34,17 @@ pub fn unsupported(model: &Model) -> Vec<NodeRef> {
     found.into_values().collect()
 }
 
-/// Lowers a model, given a binding for each input. The typed ones are the graph's inputs.
-pub fn lower(model: &Model, inputs: &[Binding], limits: &Limits) -> Result<Program> {
+/// Lowers a model, given a binding for each input. The typed ones are the graph's inputs. The
+/// program is only for inputs whose sizes give each `assumed` expression its value.
+pub fn lower(
+    model: &Model,
+    inputs: &[Binding],
+    assumed: &[(Dim, i64)],
+    limits: &Limits,
+) -> Result<Program> {
     let ports = &model.graph.inputs;
     ensure(inputs.len() == ports.len(), "a binding for each input", inputs.len())?;
-    let builder = Builder::new(inputs, *limits);
+    let builder = Builder::new(inputs, assumed, *limits);
     let walk = Walk { model, builder: &builder };
     let inputs = inputs.iter().map(|binding| match binding {
         Binding::Typed(ty) => builder.emit(Op::Input(ty.clone()), &[]),

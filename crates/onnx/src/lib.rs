@@ -9,6 +9,8 @@ mod order;
 mod origin;
 #[doc(hidden)]
 pub mod proto;
+mod sequences;
+mod spell;
 mod tensors;
 pub mod test_case;
 mod write;
@@ -23,6 +25,7 @@ use prost::Message;
 
 pub use contrib::contrib_operators;
 pub use error::{Error, ErrorKind};
+pub use sequences::SEQUENCE_OPERATORS;
 pub use write::{write_model, write_tensor};
 
 use external::ExternalData;

@@ -11,7 +11,7 @@ use prost::Message;
 use crate::error::{invalid, unsupported};
 use crate::proto::{self, kind};
 use crate::tensors::{self, TensorReader};
-use crate::{Error, contrib, order, origin};
+use crate::{Error, contrib, order, origin, sequences};
 
 /// Each call copies a function, so this many of its bytes count as one node against the limit.
 const BYTES_PER_NODE: usize = 256;
@@ -106,6 +106,7 @@ pub(crate) fn model(
         weight: 0,
     };
     loader.model.graph = loader.graph(graph, &Scope::default(), 0)?;
+    sequences::eliminate(&mut loader.model, limits)?;
     let external_data = loader.tensors.external.named;
     Ok(Model { metadata: metadata(model, graph), external_data, ..loader.model })
 }
@@ -170,7 +171,7 @@ impl Loader<'_> {
                 let value = self.value(&info.name, None, &scope);
                 scope.define(&info.name, Some(value))?;
                 positions.insert(info.name.as_str(), inputs.len());
-                let port = self.port(info, value);
+                let port = self.port(info, value, depth);
                 inputs.push(port.map_err(|error| self.at_reader(error, graph, &info.name))?);
             }
         }
@@ -189,7 +190,7 @@ impl Loader<'_> {
         for info in &graph.output {
             let value = scope.find(&info.name)?;
             let value = value.ok_or_else(|| invalid!("the output {:?} has no value", info.name))?;
-            outputs.push(self.port(info, value).map_err(|error| {
+            outputs.push(self.port(info, value, depth).map_err(|error| {
                 match nodes.iter().find(|node| node.outputs.contains(&Some(value))) {
                     Some(node) => error.at(node.reference()),
                     None => error,
@@ -208,8 +209,15 @@ impl Loader<'_> {
         }
     }
 
-    fn port(&mut self, info: &proto::ValueInfo, value: ValueId) -> Result<Port, Error> {
-        let declared = self.declared(&info.name, info.value_type.as_ref())?;
+    fn port(
+        &mut self,
+        info: &proto::ValueInfo,
+        value: ValueId,
+        depth: usize,
+    ) -> Result<Port, Error> {
+        // A subgraph's sequences are followed from the nodes that make them.
+        let declared = info.value_type.as_ref().filter(|ty| depth == 0 || ty.sequence.is_none());
+        let declared = self.declared(&info.name, declared)?;
         Ok(Port { name: info.name.clone(), value, declared, default: None })
     }
 

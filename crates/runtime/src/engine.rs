@@ -232,17 +232,24 @@ impl Engine {
             let error = match pellucid_lower::lower(
                 &self.model,
                 &specialization.bindings,
+                &specialization.assumed,
                 &self.options.limits,
             ) {
                 Ok(program) => break program,
                 Err(error) => error,
             };
-            let Cause::Needs { values, shapes } = &error.cause else { return Err(error.into()) };
-            let Some(arguments) = arguments else { return Ok(None) };
-            graph_debug!("executor", "specializing: {error}");
-            if !specialization.narrow(values, shapes, arguments) {
+            let narrowed = match (&error.cause, arguments) {
+                (Cause::Needs { .. } | Cause::Undecided(_), None) => return Ok(None),
+                (Cause::Needs { values, shapes }, Some(arguments)) => {
+                    specialization.narrow(values, shapes, arguments)
+                }
+                (Cause::Undecided(dim), Some(arguments)) => specialization.assume(dim, arguments),
+                _ => false,
+            };
+            if !narrowed {
                 return Err(error.into());
             }
+            graph_debug!("executor", "specializing: {error}");
         };
         graph_dump!("executor", "lowered graph:\n{program}");
         let mut rewrites = Vec::new();

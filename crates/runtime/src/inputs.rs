@@ -125,6 +125,8 @@ fn mismatch(port: &Port, expected: String, found: String) -> Error {
 /// How a plan takes each input.
 pub(crate) struct Specialization {
     pub bindings: Vec<Binding>,
+    /// Expressions of the inputs' sizes, with the values that the plan is for.
+    pub assumed: Vec<(Dim, i64)>,
     /// The inputs that were not fed, and so are constants.
     defaults: Vec<bool>,
 }
@@ -136,7 +138,7 @@ impl Specialization {
         declared: &[Declared],
         arguments: Option<&Arguments<'_>>,
     ) -> Option<Self> {
-        let mut this = Self { bindings: Vec::new(), defaults: Vec::new() };
+        let mut this = Self { bindings: Vec::new(), assumed: Vec::new(), defaults: Vec::new() };
         for (index, (port, declared)) in model.graph.inputs.iter().zip(declared).enumerate() {
             let argument = arguments.and_then(|arguments| arguments[index]);
             let default = port.default.as_ref().filter(|_| argument.is_none());
@@ -178,6 +180,9 @@ impl Specialization {
                 narrowed = true;
             }
         }
+        for (dim, _) in &mut self.assumed {
+            *dim = dim.substitute(&|symbol| sizes.get(symbol).cloned());
+        }
         for binding in &mut self.bindings {
             if let Binding::Typed(ty) = binding {
                 ty.shape
@@ -188,7 +193,27 @@ impl Specialization {
         narrowed || !sizes.is_empty()
     }
 
+    /// Assumes the value that an expression has for these inputs. Returns whether it has one.
+    pub fn assume(&mut self, dim: &Dim, arguments: &Arguments<'_>) -> bool {
+        let value = self.evaluate(dim, arguments);
+        self.assumed.extend(value.map(|value| (dim.clone(), value)));
+        value.is_some()
+    }
+
+    fn evaluate(&self, dim: &Dim, arguments: &Arguments<'_>) -> Option<i64> {
+        dim.eval(&|symbol| {
+            self.bindings.iter().zip(arguments).find_map(|pair| {
+                let (Binding::Typed(ty), Some(argument)) = pair else { return None };
+                let axis = ty.shape.iter().position(|dim| dim.as_symbol() == Some(symbol))?;
+                (*argument.shape.get(axis)?).try_into().ok()
+            })
+        })
+    }
+
     pub fn admits(&self, arguments: &Arguments<'_>) -> bool {
+        if self.assumed.iter().any(|(dim, value)| self.evaluate(dim, arguments) != Some(*value)) {
+            return false;
+        }
         let mut inputs = self.bindings.iter().zip(&self.defaults).zip(arguments);
         inputs.all(|((binding, &default), argument)| match (binding, argument) {
             (_, None) => default,
@@ -213,6 +238,7 @@ impl Specialization {
             this.bindings.iter().map(|b| matches!(b, Binding::Value(_))).collect_vec()
         };
         self.defaults == other.defaults
+            && self.assumed == other.assumed
             && fixed(self) == fixed(other)
             && self.bindings.iter().zip(&other.bindings).all(same)
     }

@@ -53,11 +53,16 @@ impl Builder {
         if let Some(known) = condition.known() {
             return build(known.bytes() != [0]);
         }
+        let of_sizes = condition.of_sizes();
+        if let Some(&assumed) = of_sizes.as_ref().and_then(|dim| self.assumed.get(dim)) {
+            return build(assumed != 0);
+        }
         // A branch may make sense only for the inputs that lead to it.
         let (mut branches, results) = self.branches(build).map_err(|error| {
-            let needs = condition.needs();
+            let needs = of_sizes.map_or_else(|| condition.needs(), |x| Cause::Undecided(x).into());
             let curable = matches!(error.cause, Cause::Type(_) | Cause::Invalid { .. });
-            if curable && matches!(needs.cause, Cause::Needs { .. }) { needs } else { error }
+            let asks = matches!(needs.cause, Cause::Needs { .. } | Cause::Undecided(_));
+            if curable && asks { needs } else { error }
         })?;
         let arguments = self.values(branches[1].arguments.values().copied());
         for argument in &arguments[branches[0].arguments.len()..] {

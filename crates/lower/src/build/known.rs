@@ -133,6 +133,11 @@ impl Value<'_> {
         only(value.followed()?, self).ok()
     }
 
+    /// Its one element, if that is an expression of the inputs' sizes.
+    pub(super) fn of_sizes(self) -> Option<Dim> {
+        only(self.followed()?, self).ok().filter(|dim| self.builder.follows_from_sizes(dim))
+    }
+
     fn followed(self) -> Option<Vec<Dim>> {
         let Place { depth, id } = self.place;
         self.builder.scope(depth, |scope| scope.contents.of(&scope.graph, id))
@@ -198,6 +203,20 @@ impl Builder {
             Dim::Expr(_) => Err(self.needs(Vec::new(), size.symbols())),
             _ => size.as_usize().ok_or_else(|| invalid("a size", size)),
         }
+    }
+
+    /// The value of an expression on which the graph's structure depends, such as whether a size is
+    /// 1. Unlike [`Self::fixed_size`], it leaves the inputs' sizes free among those that agree.
+    pub fn decided(&self, dim: &Dim) -> Result<usize> {
+        match self.assumed.get(dim) {
+            Some(&value) => self.fixed_size(&value.into()),
+            None if self.follows_from_sizes(dim) => Err(Cause::Undecided(dim.clone()).into()),
+            None => self.fixed_size(dim),
+        }
+    }
+
+    fn follows_from_sizes(&self, dim: &Dim) -> bool {
+        matches!(dim, Dim::Expr(_)) && dim.symbols().is_subset(&self.input_symbols)
     }
 
     /// Where the value at `place` comes from: the operands, or the enclosing graph's node.

@@ -57,6 +57,7 @@ pub(crate) struct Builder {
     /// For each input of the main graph, its position among the model's.
     fed: Vec<usize>,
     input_symbols: BTreeSet<Symbol>,
+    assumed: HashMap<Dim, i64>,
     handle: Cell<Option<Handle>>,
     nodes_made: Cell<usize>,
     symbols_made: Cell<usize>,
@@ -70,7 +71,7 @@ pub(crate) struct Value<'a> {
 }
 
 impl Builder {
-    pub fn new(bindings: &[Binding], limits: Limits) -> Self {
+    pub fn new(bindings: &[Binding], assumed: &[(Dim, i64)], limits: Limits) -> Self {
         let (mut fed, mut input_symbols) = (Vec::new(), BTreeSet::new());
         for (index, binding) in bindings.iter().enumerate() {
             if let Binding::Typed(ty) = binding {
@@ -80,7 +81,8 @@ impl Builder {
         }
         let scopes = RefCell::new(vec![Scope::default()]);
         let (handle, nodes_made, symbols_made) = Default::default();
-        Self { limits, scopes, fed, input_symbols, handle, nodes_made, symbols_made }
+        let assumed = assumed.iter().cloned().collect();
+        Self { limits, scopes, fed, input_symbols, assumed, handle, nodes_made, symbols_made }
     }
 
     /// The main graph, with these outputs.

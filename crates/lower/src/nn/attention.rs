@@ -42,7 +42,7 @@ fn group_size(many: usize, few: usize) -> Result<usize> {
 }
 
 fn default_scale(cx: Cx, head_size: &Dim) -> Result<f64> {
-    Ok((cx.fixed_size(head_size)? as f64).sqrt().recip())
+    Ok((cx.decided(head_size)? as f64).sqrt().recip())
 }
 
 fn attention<'a>(cx: Cx<'a>) -> Result<Vec<Value<'a>>> {
@@ -51,7 +51,9 @@ fn attention<'a>(cx: Cx<'a>) -> Result<Vec<Value<'a>>> {
     let dtype = q.dtype();
     let (k, v) = (by_head(cx, key, "kv_num_heads")?, by_head(cx, value, "kv_num_heads")?);
     let [batch, heads, queries, size] = q.shape_n()?;
-    let (shared, new) = (cx.fixed_size(&k.dim(1)?)?, k.dim(2)?);
+    let heads = Dim::from(cx.decided(&heads)?);
+    let q = q.conform(&[batch.clone(), heads.clone(), queries.clone(), size.clone()])?;
+    let (shared, new) = (cx.decided(&k.dim(1)?)?, k.dim(2)?);
     let (past_key, past_value) = (cx.optional(4)?, cx.optional(5)?);
     let paired = past_key.is_some() == past_value.is_some();
     ensure(paired, "past keys and values together", [past_key, past_value])?;

@@ -2,6 +2,7 @@
 
 use super::axes_argument;
 use crate::prelude::*;
+use crate::{Cause, Error};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("Expand", 8, expand),
@@ -92,10 +93,20 @@ fn squeeze(cx: Cx) -> Result<Value> {
     if let Some(axes) = axes_argument(cx, 1, 13)?.filter(|axes| !axes.is_empty()) {
         return x.squeeze(&axes);
     }
-    let mut shape = x.shape();
-    let doubtful = shape.iter().filter(|size| size.as_const().is_none() && size.bounds().0 <= 1);
-    cx.fixed_size(&doubtful.sum())?;
-    shape.retain(|size| *size != Dim::ONE);
+    let mut shape = Vec::new();
+    for size in x.shape() {
+        let distance = (&size - 1).maximum(&(Dim::ONE - &size));
+        match cx.decided(&distance.minimum(&Dim::ONE)) {
+            Ok(0) => continue,
+            // Only the data can tell, and a rank cannot wait for that.
+            Err(Error { cause: Cause::Invalid { .. }, .. }) => {
+                let what = "the distance from 1 of a size that comes from data and is not squeezed";
+                cx.check(what, distance, Relation::AtLeast, 1)?;
+            }
+            other => drop(other?),
+        }
+        shape.push(size);
+    }
     x.reshape(&shape)
 }
 

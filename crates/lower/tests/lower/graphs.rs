@@ -7,6 +7,10 @@ use crate::notation::tensor;
 
 /// Checks the output `y` against the reference for each input `x`.
 fn assert_compiles_once(graph: &Graph, inputs: &[&str]) {
+    assert_compiles(1, graph, inputs);
+}
+
+fn assert_compiles(times: usize, graph: &Graph, inputs: &[&str]) {
     for optimize in [true, false] {
         let model = Model::new(graph, &Options::new().optimize(optimize).threads(1)).unwrap();
         for x in inputs.iter().map(|text| tensor(text)) {
@@ -15,7 +19,7 @@ fn assert_compiles_once(graph: &Graph, inputs: &[&str]) {
             let [found, expected] = [&found, &expected].map(|outputs| outputs.get("y").unwrap());
             assert!(agrees(found, expected), "{x:?}: found {found:?}, expected {expected:?}");
         }
-        assert_eq!(model.compilations(), 1);
+        assert_eq!(model.compilations(), times);
     }
 }
 
@@ -139,4 +143,49 @@ fn a_body_ends_a_loop_that_has_no_condition() {
     });
     let y = g.node("Loop", [Some(trips), None, Some(x)]).attribute("body", body).output();
     assert_compiles_once(&g.finish([("y", y)]).unwrap(), &["0.1", "3"]);
+}
+
+const ROWS_AND_COLUMNS: &[&str] = &["[2,3] ~", "[1,4] ~", "[5,6] ~", "[1,2] ~", "[0,7] ~"];
+
+#[test]
+fn a_squeeze_with_no_axes_compiles_once_for_each_rank() {
+    let mut g = GraphBuilder::new();
+    let x = g.input("x", DType::F32, ["m", "n"]);
+    let y = g.op("Squeeze", [x]);
+    assert_compiles(2, &g.finish([("y", y)]).unwrap(), ROWS_AND_COLUMNS);
+}
+
+/// As TorchScript writes `squeeze(0)` of a dynamic size.
+#[test]
+fn branches_of_different_ranks_compile_once_each() {
+    let mut g = GraphBuilder::new();
+    let x = g.input("x", DType::F32, ["m", "n"]);
+    let (shape, [zero, one]) = (g.op("Shape", [x]), [0, 1].map(|number| ints(&mut g, &[number])));
+    let rows = g.op("Gather", [shape, zero]);
+    let single = g.op("Equal", [rows, one]);
+    let yes = g.subgraph(|g| [g.op("Squeeze", [x, zero])]);
+    let no = g.subgraph(|g| [g.op("Identity", [x])]);
+    let y = g.node("If", [single]).attribute("then_branch", yes).attribute("else_branch", no);
+    let y = y.output();
+    assert_compiles(2, &g.finish([("y", y)]).unwrap(), ROWS_AND_COLUMNS);
+}
+
+#[test]
+fn a_size_from_data_is_never_squeezed_silently() {
+    let mut g = GraphBuilder::new();
+    let x = g.input("x", DType::F32, ["n"]);
+    let positions = g.op("NonZero", [x]);
+    let y = g.op("Squeeze", [positions]);
+    let graph = g.finish([("y", y)]).unwrap();
+    assert_compiles_once(&graph, &["0 0", "1 0 2", "1 1 1 0"]);
+    let error = Model::new(&graph, &Options::new()).unwrap().run(&[("x", &tensor("0 1"))]);
+    assert!(error.unwrap_err().to_string().contains("Squeeze"));
+}
+
+#[test]
+fn attention_is_specialized_on_its_heads_alone() {
+    let mut g = GraphBuilder::with_opset(23);
+    let x = g.input("x", DType::F32, ["batch", "heads", "len", "size"]);
+    let y = g.op("Attention", [x, x, x]);
+    assert_compiles_once(&g.finish([("y", y)]).unwrap(), &["[1,2,3,4] ~", "[2,2,5,4] ~"]);
 }

@@ -15,9 +15,10 @@ fn tables() -> String {
         format!("| {} | {} | {backend} |", op.name, op.since.max(7))
     });
     format!(
-        "\n## The domain `com.microsoft`\n\n{}\n\n## The default domain\n\n\
+        "\n## On sequences\n\n{}\n\n## The domain `com.microsoft`\n\n{}\n\n## The default domain\n\n\
          There are {all} operators, of which {} are compiled. The last opset is {LAST_OPSET}.\n\n\
          | operator | first opset | runs as |\n| --- | --- | --- |\n{}\n",
+        pellucid_onnx::SEQUENCE_OPERATORS.iter().map(|op| format!("- {}", op.0)).join("\n"),
         pellucid_onnx::contrib_operators().map(|name| format!("- {name}")).join("\n"),
         all - host,
         rows.format("\n"),

@@ -19,6 +19,11 @@ pub fn int(name: &str, value: i64) -> proto::Attribute {
     proto::Attribute { name: name.to_owned(), kind: kind::INT, i: Some(value), ..<_>::default() }
 }
 
+pub fn with(mut node: proto::Node, ints: &[(&str, i64)]) -> proto::Node {
+    node.attribute.extend(ints.iter().map(|&(name, value)| int(name, value)));
+    node
+}
+
 pub fn port(name: &str, elem_type: i32, shape: Option<&[i64]>) -> proto::ValueInfo {
     let size = |&size: &i64| proto::Dimension { dim_value: Some(size), dim_param: None };
     let shape = shape.map(|sizes| proto::Shape { dim: sizes.iter().map(size).collect() });

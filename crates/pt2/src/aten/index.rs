@@ -17,6 +17,13 @@ pub(super) const RULES: Table = &[
         reduction => scatter(c, reduction),
     }),
     ("scatter_add", |c| scatter(c, "add")),
+    ("scatter_reduce", |c| match (c.text("reduce", "")?, c.flag("include_self", true)?) {
+        ("sum", true) => scatter(c, "add"),
+        ("prod", true) => scatter(c, "mul"),
+        ("amax", true) => scatter(c, "max"),
+        ("amin", true) => scatter(c, "min"),
+        _ => Err(unsupported!("it takes a mean, or leaves out the elements that are there")),
+    }),
     ("index _unsafe_index", |c| Indexing::new(c)?.read(c)),
     ("index_put _unsafe_index_put", index_put),
     ("index_copy", |c| put_slices(c, c.get("source")?, "none")),

@@ -44,6 +44,12 @@ pub(super) const RULES: Table = &[
         let (weight, with) = trailing_norm(c, default)?;
         Ok(c.op_with("RMSNormalization", [c.x()?, weight], &with))
     }),
+    ("_weight_norm", |c| {
+        let (direction, kept) = (c.x()?, c.fixed("dim", 0)?);
+        let axes = Vec::from_iter((0..c.input()?.rank()).filter(|&axis| axis as i64 != kept));
+        let squares = c.reduce("ReduceSum", c.op("Mul", [direction; 2]), &axes, true);
+        Ok(c.op("Mul", [direction, c.op("Div", [c.get("g")?, c.op("Sqrt", [squares])])]))
+    }),
     ("scaled_dot_product_attention", attention),
 ];
 

@@ -5,13 +5,13 @@ use super::prelude::*;
 const END: i64 = i64::MAX;
 
 pub(super) const VIEWS: Table = &[
-    ("view _unsafe_view", |c| Ok(c.reshape(c.input()?.id, &c.shape("size")?))),
+    ("view _unsafe_view", |c| reshape(c, c.shape("size")?)),
     ("view_as", reshape_as),
     ("unflatten", |c| {
         let (x, axis) = (c.input()?, c.axis("dim", 0)?);
         let (sizes, parts) = (c.sizes(x), c.shape("sizes")?);
         let after = sizes.get(axis + 1..).unwrap_or_default();
-        Ok(c.reshape(x.id, &[&sizes[..axis], &parts, after].concat()))
+        reshape(c, [&sizes[..axis], &parts, after].concat())
     }),
     ("unsqueeze", |c| {
         let x = c.input()?;
@@ -56,7 +56,7 @@ pub(super) const VIEWS: Table = &[
 ];
 
 pub(super) const RESHAPES: Table = &[
-    ("reshape", |c| Ok(c.reshape(c.input()?.id, &c.shape("shape")?))),
+    ("reshape", |c| reshape(c, c.shape("shape")?)),
     ("reshape_as", reshape_as),
     ("flatten ravel", |c| {
         let (x, start, end) = (c.input()?, c.axis("start_dim", 0)?, c.axis("end_dim", -1)?);
@@ -115,6 +115,15 @@ pub(super) const COPIES: Table = &[
         super::pool::batched(c, 2, |x| Ok(c.op_with("DepthToSpace", [x], &with)))
     }),
     ("pixel_unshuffle", pixel_unshuffle),
+    ("channel_shuffle", |c| {
+        let (x, groups) = (c.input()?, c.int("groups")?);
+        let sizes = c.sizes(x);
+        let [batch, channels, image @ ..] = sizes.as_slice() else {
+            return Err(invalid!("expected at least 2 axes, found {}", x.rank()));
+        };
+        let grouped = [*batch, groups, c.arithmetic("Div", *channels, groups), c.product(image)];
+        Ok(c.reshape(c.transpose(c.reshape(x.id, &grouped), &[0, 2, 1, 3]), &sizes))
+    }),
     ("meshgrid", meshgrid),
     ("slice_scatter", |c| overwrite(c, c.get("src")?, bounds(c)?)),
     ("select_scatter", |c| {
@@ -128,6 +137,15 @@ fn dropout(c: &Call) -> Result<ValueId> {
         (false, _) | (_, 0.0) => c.x(),
         _ => Err(unsupported!("it is in training mode (call eval() before exporting)")),
     }
+}
+
+/// PyTorch may know that a size is fixed where the sizes that it is computed from do not show it.
+fn reshape(c: &Call, mut shape: Vec<Int>) -> Result<ValueId> {
+    for (size, known) in shape.iter_mut().zip(c.results[0].meta.iter().flat_map(|meta| &meta.sizes))
+    {
+        *size = known.fixed().map_or(*size, Int::Fixed);
+    }
+    Ok(c.reshape(c.input()?.id, &shape))
 }
 
 fn reshape_as(c: &Call) -> Result<ValueId> {

@@ -24,6 +24,7 @@ pub(super) const RULES: Table = &[
     }),
     ("upsample_linear1d upsample_bilinear2d upsample_trilinear3d", |c| interpolate(c, "linear")),
     ("upsample_bicubic2d", |c| interpolate(c, "cubic")),
+    ("im2col", |c| batched(c, 2, |x| patches(c, x))),
     ("grid_sampler grid_sampler_2d grid_sampler_3d", |c| {
         let choice = |name, choices: [&str; 3]| {
             let choice = usize::try_from(c.fixed(name, 0)?).ok().and_then(|n| choices.get(n));
@@ -89,6 +90,26 @@ fn max_pool(c: &Call) -> Result<ValueId> {
     // ONNX counts through the whole tensor, PyTorch through one plane.
     let plane = c.product(&c.sizes(x)[x.rank().saturating_sub(spatial)..]);
     c.all([values, c.op("Mod", [indices, c.scalar(plane)])].map(|y| c.squeeze(y, added)))
+}
+
+/// `[n, c, rows, columns]` as `[n, c * kernel, positions]`.
+fn patches(c: &Call, x: ValueId) -> Result<ValueId> {
+    let list = |name, default| per_axis(c, name, 2, default);
+    let (kernel, dilation) = (list("kernel_size", 1)?, list("dilation", 1)?);
+    let (padding, stride) = (list("padding", 0)?, list("stride", 1)?);
+    let pads = Vec::from_iter([0, 0, padding[0], padding[1]].repeat(2).into_iter().map(Int::Fixed));
+    let mut y = c.op("Pad", [x, c.list(&pads)]);
+    for index in [1, 0] {
+        let steps =
+            |end: Int, step: i64| c.op("Range", [c.scalar(0), c.scalar(end), c.scalar(step)]);
+        let reach = c.arithmetic("Mul", c.arithmetic("Sub", kernel[index], 1), dilation[index]);
+        let starts = steps(c.arithmetic("Sub", c.measure(y, 2 + index), reach), stride[index]);
+        let offsets = c.unsqueeze(steps(c.arithmetic("Add", reach, 1), dilation[index]), &[1]);
+        y = c.along("Gather", [y, c.op("Add", [offsets, starts])], 2 + index);
+    }
+    let y = c.transpose(y, &[0, 1, 2, 4, 3, 5]);
+    let size = |axes: &[usize]| c.product(&Vec::from_iter(axes.iter().map(|&a| c.measure(y, a))));
+    Ok(c.reshape(y, &[size(&[0]), size(&[1, 2, 3]), size(&[4, 5])]))
 }
 
 fn adaptive(c: &Call) -> Result<ValueId> {

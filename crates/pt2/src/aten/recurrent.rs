@@ -7,7 +7,39 @@ pub(super) const RULES: Table = &[
     ("lstm", |c| recurrent(c, "LSTM", &[0, 3, 1, 2])),
     ("gru", |c| recurrent(c, "GRU", &[1, 0, 2])),
     ("rnn_tanh rnn_relu", |c| recurrent(c, "RNN", &[0])),
+    ("lstm_cell", lstm_cell),
+    ("gru_cell", gru_cell),
+    ("rnn_tanh_cell", |c| Ok(c.op("Tanh", [c.op("Add", projections(c, c.get("hx")?)?)]))),
+    ("rnn_relu_cell", |c| Ok(c.op("Relu", [c.op("Add", projections(c, c.get("hx")?)?)]))),
 ];
+
+/// A cell's gates, from its input and from its hidden state.
+fn projections(c: &Call, hidden: ValueId) -> Result<[ValueId; 2]> {
+    let project = |x, weight, bias| -> Result<_> {
+        Ok(c.op_with("Gemm", [x, c.get(weight)?, c.optional(bias)?], &[("transB", 1.into())]))
+    };
+    Ok([project(c.x()?, "w_ih", "b_ih")?, project(hidden, "w_hh", "b_hh")?])
+}
+
+fn gates<const N: usize>(c: &Call, all: ValueId) -> [ValueId; N] {
+    c.outputs("Split", [all], &[("axis", 1.into()), ("num_outputs", (N as i64).into())])
+}
+
+fn lstm_cell(c: &Call) -> Result<ValueId> {
+    let [hidden, cell] = *c.tensors("hx")? else { return Err(invalid!("expected two states")) };
+    let [admit, keep, candidate, show] = gates(c, c.op("Add", projections(c, hidden.id)?));
+    let gated = |gate, x| c.op("Mul", [c.op("Sigmoid", [gate]), x]);
+    let cell = c.op("Add", [gated(keep, cell.id), gated(admit, c.op("Tanh", [candidate]))]);
+    c.all([gated(show, c.op("Tanh", [cell])), cell])
+}
+
+fn gru_cell(c: &Call) -> Result<ValueId> {
+    let hidden = c.get("hx")?;
+    let [new, old] = projections(c, hidden)?.map(|all| gates::<3>(c, all));
+    let [reset, update] = [0, 1].map(|gate| c.op("Sigmoid", [c.op("Add", [new[gate], old[gate]])]));
+    let candidate = c.op("Tanh", [c.op("Add", [new[2], c.op("Mul", [reset, old[2]])])]);
+    Ok(c.op("Add", [candidate, c.op("Mul", [update, c.op("Sub", [hidden, candidate])])]))
+}
 
 fn recurrent(c: &Call, op: &str, gates: &[i64]) -> Result<ValueId> {
     let (states, parameters) = (c.tensors("hx")?, c.tensors("params")?);

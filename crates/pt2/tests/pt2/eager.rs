@@ -69,7 +69,7 @@ macro_rules! programs {
 }
 
 programs! {
-    arithmetic arithmetic_core attention attention_core control control_core
+    arithmetic arithmetic_core attention attention_core cells cells_core control control_core
     in_place in_place_core layers layers_core movement movement_core
 }
 
