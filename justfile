@@ -47,6 +47,16 @@ interop:
 conformance: _release
     scripts/conformance/run {{ binary }}
 
+# Export small networks of many families, and check each at several sizes: [NETWORK ...]
+families *networks: _venv _release
+    {{ python }} scripts/families/export.py target/families {{ networks }}
+    scripts/families/check target/families {{ binary }}
+
+# Export full-size models that are not in the zoo, check them and time them: [MODEL ...]
+others *models: _venv _release
+    {{ python }} scripts/zoo/others.py target/others {{ models }}
+    {{ python }} scripts/zoo/compare.py target/others {{ binary }} {{ models }}
+
 # Check .pt2 models against eager PyTorch at every node, and time their ONNX twins: [MODEL ...]
 pt2 *args: _venv _release
     {{ python }} scripts/zoo/pt2.py target/pt2 {{ binary }} {{ args }}

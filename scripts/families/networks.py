@@ -20,6 +20,8 @@ class Network:
     # For the TorchScript exporter: the newest opset, and then the oldest that it can write.
     opsets: tuple[int, ...] = (17, 11)
     dynamo: bool = True
+    # Whether torch.export takes it, in operators that pellucid has.
+    pt2: bool = True
 
 
 NETWORKS: dict[str, Callable[[], Network]] = {}
@@ -141,7 +143,7 @@ def packed_lstm() -> Network:
 
     module = Using(tag, nn.Embedding(100, 8), nn.LSTM(8, 12, bidirectional=True))
     feeds = [(text(len(n), max(n))[0], torch.tensor(n)) for n in [[3, 5], [9, 1, 4]]]
-    return Network(module, feeds, (17,), dynamo=False)
+    return Network(module, feeds, (17,), dynamo=False, pt2=False)
 
 
 @network
@@ -262,7 +264,7 @@ def mask_rcnn() -> Network:
         mask_predictor=detection.mask_rcnn.MaskRCNNPredictor(8, 8, 3),
     )
     module = Using(lambda net, image: tuple(net([image])[0].values()), net)
-    return Network(module, noise((3, 60, 70), (3, 80, 50)), (17, 11), dynamo=False)
+    return Network(module, noise((3, 60, 70), (3, 80, 50)), (17, 11), dynamo=False, pt2=False)
 
 
 @network
@@ -280,7 +282,79 @@ def scripted_loop() -> Network:
             return state
 
     module = torch.jit.script(Halting())
-    return Network(module, noise((4, 2, 6), (1, 1, 6), (9, 3, 6)), (17, 11), dynamo=False)
+    return Network(module, noise((4, 2, 6), (1, 1, 6), (9, 3, 6)), (17, 11), dynamo=False, pt2=False)
+
+
+@network
+def scripted_list() -> Network:
+    class Unrolled(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.cell = nn.Linear(6, 6)
+
+        def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+            state, states, blocks = torch.zeros_like(frames[0]), [], [frames[:1]]
+            for frame in frames.unbind(0):
+                state = self.cell(frame + state).tanh()
+                states.append(state)
+            for block in frames.split(3):
+                blocks.append(self.cell(block))
+            return torch.stack(states), torch.cat(blocks)
+
+    module, feeds = torch.jit.script(Unrolled()), noise((4, 2, 6), (1, 1, 6), (9, 3, 6))
+    return Network(module, feeds, (17,), dynamo=False, pt2=False)
+
+
+@network
+def durations() -> Network:
+    """As speech synthesis stretches phonemes into frames."""
+
+    def stretch(linear: nn.Module, x: Tensor) -> Tensor:
+        frames = linear(x).abs().mul(5).round().long().squeeze(-1)
+        return x.repeat_interleave(frames, 0).cumsum(0)
+
+    return Network(Using(stretch, nn.Linear(4, 1)), noise((5, 4), (9, 4)), (17, 13), pt2=False)
+
+
+@network
+def vocoder() -> Network:
+    normed = nn.utils.parametrizations.weight_norm
+    layers = [nn.ReflectionPad1d(3), normed(nn.Conv1d(8, 16, 7)), nn.LeakyReLU(0.1)]
+    layers += [normed(nn.ConvTranspose1d(16, 8, 8, 4, 2)), nn.ELU()]
+    layers += [nn.ConvTranspose1d(8, 8, 3, 2, 1, 1, groups=8), nn.Upsample(None, 2, "linear")]
+    layers += [nn.AvgPool1d(3, 1, 1), nn.Conv1d(8, 1, 4, padding="same"), nn.Tanh()]
+    return Network(nn.Sequential(*layers), noise((2, 8, 10), (1, 8, 33)))
+
+
+@network
+def spectrogram() -> Network:
+    def listen(conv: nn.Module, gru: nn.Module, sound: Tensor) -> Tensor:
+        spectrum = torch.stft(sound, 64, 16, window=torch.hann_window(64), return_complex=False)
+        power = spectrum.pow(2).sum(-1).clamp(min=1e-6).log10()
+        return gru(functional.glu(conv(power), 1).transpose(1, 2))[0].log_softmax(-1)
+
+    module = Using(listen, nn.Conv1d(33, 16, 3, 2), nn.GRU(8, 8, batch_first=True))
+    return Network(module, noise((2, 400), (1, 777)), (17,), pt2=False)
+
+
+@network
+def embedding_bag() -> Network:
+    module = Using(lambda bag, ids, starts: bag(ids, starts), nn.EmbeddingBag(50, 4))
+    sizes = [(7, [0, 3]), (12, [0, 2, 9])]
+    feeds = [(torch.randint(50, (count,)), torch.tensor(starts)) for count, starts in sizes]
+    return Network(module, feeds, pt2=False)
+
+
+@network
+def detr() -> Network:
+    backbone = transformers.ResNetConfig(
+        embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], out_features=["stage2"]
+    )
+    sizes = {"layers": 1, "ffn_dim": 32}
+    both = {f"{half}_{k}": v for half in ["encoder", "decoder"] for k, v in sizes.items()}
+    net = transformer("detr", backbone_config=backbone, d_model=32, num_queries=5, **both)
+    module = Using(lambda net, image: net(image).last_hidden_state, net)
+    return Network(module, noise((2, 3, 64, 64), (1, 3, 96, 70)), (17,))
 
 
 @network

@@ -3,7 +3,7 @@
 
 mod tensors;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use pellucid_source::{Attribute, Declared, Graph, LimitError, Limits, Model, Node, Port, ValueId};
 use pellucid_tensor::{DType, Tensor};
@@ -74,6 +74,8 @@ struct Follower {
     joins: HashMap<ValueId, Join>,
     /// The outputs of Constant nodes that are one integer of rank 0.
     numbers: HashMap<ValueId, i64>,
+    /// The outputs of ConstantOfShape nodes that hold only ones.
+    ones: HashSet<ValueId>,
     limits: Limits,
     /// The elements of all lists that were read, which count against the limit on nodes.
     elements: usize,
@@ -95,6 +97,11 @@ impl Follower {
             ("Constant", _, Some(&Some(output))) => {
                 let value = node.attributes.tensor("value").ok().flatten().and_then(number);
                 self.numbers.extend(value.or(int("value_int")).map(|value| (output, value)));
+            }
+            ("ConstantOfShape", _, Some(&Some(output))) => {
+                let value = node.attributes.tensor("value").ok().flatten();
+                self.ones
+                    .extend(value.filter(|x| x.len() == 1 && x.to_f64() == [1.0]).map(|_| output));
             }
             _ => {}
         }
@@ -200,6 +207,7 @@ impl Follower {
                 // Both exporters write `unbind` with a size of 1, and expect the axis to go.
                 let sizes = s.node.input(1).filter(|&id| self.number(s.model, id) != Some(1));
                 let keep_axis = keep || sizes.is_some();
+                let sizes = sizes.filter(|id| !self.ones.contains(id));
                 return Ok(Sequence::Split(Split { x: s.input(0)?, axis, sizes, keep_axis }));
             }
             _ => {}

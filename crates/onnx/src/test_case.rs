@@ -13,6 +13,7 @@ use crate::error::invalid;
 use crate::{Error, read_tensor, write_model, write_tensor};
 
 const MODEL: &str = "model.onnx";
+const PROGRAM: &str = "model.pt2";
 const TOLERANCE: &str = "data.json";
 const DATA_SET: &str = "test_data_set_";
 
@@ -46,9 +47,10 @@ pub struct TestCase {
     pub data_sets: Vec<DataSet>,
 }
 
-/// The model of the test in `folder`.
+/// The model of the test in `folder`: `model.onnx`, or else `model.pt2`.
 pub fn model_path(folder: &Path) -> PathBuf {
-    folder.join(MODEL)
+    let mut paths = [MODEL, PROGRAM].into_iter().map(|name| folder.join(name));
+    paths.find(|path| path.exists()).unwrap_or_else(|| folder.join(MODEL))
 }
 
 /// The test folders at or below `root`, sorted.
@@ -97,7 +99,7 @@ pub fn write(folder: &Path, model: &Model, case: &TestCase) -> Result<(), Error>
     for stale in numbered(folder, DATA_SET, "")? {
         fs::remove_dir_all(&stale).map_err(in_file(&stale))?;
     }
-    write(model_path(folder), write_model(model))?;
+    write(folder.join(MODEL), write_model(model))?;
     let tolerance = serde_json::to_vec(&case.tolerance).map_err(io::Error::from)?;
     write(folder.join(TOLERANCE), tolerance)?;
     for (number, data) in case.data_sets.iter().enumerate() {

@@ -8,8 +8,8 @@ use pellucid_onnx::test_case::{self, DataSet};
 use crate::{AsTensor, Error, Graph, Inputs, Model, Options, Port, Result};
 use crate::{Tensor, TensorView, Tensors};
 
-/// A folder in the layout of ONNX's backend tests: `model.onnx`, and `test_data_set_N` folders
-/// of `input_N.pb` and `output_N.pb`.
+/// A folder in the layout of ONNX's backend tests: `model.onnx` or `model.pt2`, and
+/// `test_data_set_N` folders of `input_N.pb` and `output_N.pb`.
 ///
 /// Tensors go by name, or else by position. Dtypes, shapes and integers must be equal. Floats must
 /// agree within the `rtol` and `atol` of the folder's `data.json`, by default 1e-3 and 1e-7, and

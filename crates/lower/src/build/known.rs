@@ -172,6 +172,14 @@ impl Value<'_> {
     }
 }
 
+/// The size, or `guess` where only the data can tell it. The caller has the run check that.
+pub(crate) fn or_guess(size: Result<usize>, guess: usize) -> Result<usize> {
+    match size {
+        Err(Error { cause: Cause::Invalid { .. }, .. }) => Ok(guess),
+        size => size,
+    }
+}
+
 fn only(dims: Vec<Dim>, value: Value) -> Result<Dim> {
     let [dim] = dims.try_into().map_err(|_| invalid("one element", value))?;
     Ok(dim)

@@ -14,6 +14,7 @@ use std::fmt;
 
 pub(crate) use arithmetic::{Operand, broadcast_shape};
 pub(crate) use control::Step;
+pub(crate) use known::or_guess;
 use pellucid_ir::Contents;
 use pellucid_ir::{Check, Graph, NodeId, Shape, TypeError};
 use pellucid_source::{Handle, LimitError, Limits, ValueId};

@@ -1,8 +1,8 @@
 //! Reading a shape, and giving the same elements another.
 
 use super::axes_argument;
+use crate::build::or_guess;
 use crate::prelude::*;
-use crate::{Cause, Error};
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("Expand", 8, expand),
@@ -96,16 +96,10 @@ fn squeeze(cx: Cx) -> Result<Value> {
     let mut shape = Vec::new();
     for size in x.shape() {
         let distance = (&size - 1).maximum(&(Dim::ONE - &size));
-        match cx.decided(&distance.minimum(&Dim::ONE)) {
-            Ok(0) => continue,
-            // Only the data can tell, and a rank cannot wait for that.
-            Err(Error { cause: Cause::Invalid { .. }, .. }) => {
-                let what = "the distance from 1 of a size that comes from data and is not squeezed";
-                cx.check(what, distance, Relation::AtLeast, 1)?;
-            }
-            other => drop(other?),
+        if or_guess(cx.decided(&distance.minimum(&Dim::ONE)), 1)? != 0 {
+            cx.check("the distance from 1 of a size that is kept", distance, Relation::AtLeast, 1)?;
+            shape.push(size);
         }
-        shape.push(size);
     }
     x.reshape(&shape)
 }

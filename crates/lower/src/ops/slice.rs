@@ -4,6 +4,7 @@ use itertools::izip;
 use pellucid_tensor::Symbol;
 
 use super::{axes_argument, constants};
+use crate::build::or_guess;
 use crate::prelude::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -23,11 +24,20 @@ fn listed_axes(x: Value, axes: Option<Vec<i64>>, count: usize) -> Result<Vec<usi
 
 fn slice(cx: Cx) -> Result<Value> {
     let x = cx.input(0)?;
+    let axes = axes_argument(cx, 3, 10)?;
     let (starts, ends) = match cx.opset() < 10 {
         true => (constants(cx.required("starts")?), constants(cx.required("ends")?)),
-        false => (cx.input(1)?.dims()?, cx.input(2)?.dims()?),
+        false => {
+            // Bounds may themselves be slices, whose lengths the data decides.
+            let [_, starts, ends] = cx.inputs()?;
+            let guess = axes.as_ref().map_or(1, Vec::len);
+            let read = |x: Value| {
+                x.reshape(&[or_guess(cx.fixed_size(&x.volume()), guess)?.into()])?.dims()
+            };
+            (read(starts)?, read(ends)?)
+        }
     };
-    let axes = listed_axes(x, axes_argument(cx, 3, 10)?, starts.len())?;
+    let axes = listed_axes(x, axes, starts.len())?;
     let steps = match cx.optional(4)? {
         Some(steps) if steps.never_negative() => steps.dims()?,
         Some(steps) => constants(&steps.fixed_ints()?),

@@ -189,3 +189,16 @@ fn attention_is_specialized_on_its_heads_alone() {
     let y = g.op("Attention", [x, x, x]);
     assert_compiles_once(&g.finish([("y", y)]).unwrap(), &["[1,2,3,4] ~", "[2,2,5,4] ~"]);
 }
+
+/// As PyTorch writes the bags of an EmbeddingBag.
+#[test]
+fn the_bounds_of_a_slice_may_be_slices() {
+    let mut g = GraphBuilder::new();
+    let x = g.input("x", DType::F32, ["n"]);
+    let (zero, one) = (ints(&mut g, &[0]), ints(&mut g, &[1]));
+    let positions = g.op("NonZero", [x]);
+    let positions = g.op("Squeeze", [positions, zero]);
+    let (start, end) = (g.op("Slice", [positions, zero, one]), g.op("Shape", [x]));
+    let y = g.op("Slice", [x, start, end]);
+    assert_compiles_once(&g.finish([("y", y)]).unwrap(), &["0 0 3 4", "1 0"]);
+}

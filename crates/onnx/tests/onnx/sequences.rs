@@ -132,3 +132,22 @@ fn other_uses_are_refused() {
         assert_says(loaded, &[named]);
     }
 }
+
+/// As TorchScript writes `repeat_interleave`, where a part goes on to be a shape.
+#[test]
+fn parts_of_one_element_have_a_fixed_size() {
+    let one = proto::Tensor { dims: vec![1], data_type: 7, int64_data: vec![1], ..<_>::default() };
+    let (name, t) = ("value".to_owned(), Some(one.into()));
+    let attribute = vec![proto::Attribute { name, kind: kind::TENSOR, t, ..<_>::default() }];
+    let nodes = vec![
+        node("ReduceMax", "x", "largest"),
+        node("NonZero", "x", "positions"),
+        node("Gather", "positions i1", "columns"),
+        node("Shape", "columns", "count"),
+        proto::Node { attribute, ..node("ConstantOfShape", "count", "ones") },
+        split("columns ones", 1),
+        node("SequenceAt", "parts i2", "shape"),
+        node("Expand", "largest shape", "y"),
+    ];
+    assert_gives(nodes, &[1, 2], &[6, 6]);
+}
