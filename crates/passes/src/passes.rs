@@ -17,6 +17,7 @@ mod grouped_heads;
 mod kernels;
 mod layer_norm;
 mod narrow_weights;
+mod reduce_first;
 mod reduction_fusion;
 mod rms_norm;
 mod shape_arithmetic;
@@ -46,6 +47,7 @@ pub(crate) const SIMPLIFY: &[Pass] = &[
     attention::PASS,
     grouped_heads::PASS,
     algebra::PASS,
+    reduce_first::PASS,
     sink_views::PASS,
     fold_scales::PASS,
     fold_padding::PASS,

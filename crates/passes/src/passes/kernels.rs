@@ -1,6 +1,6 @@
 //! What the fusion passes share: the kernels so far, and when two may become one.
 
-use pellucid_ir::{Domain, Graph, KernelId, NodeId};
+use pellucid_ir::{Domain, Func, Graph, KernelId, NodeId, Op};
 use rustc_hash::FxHashMap;
 
 use crate::pass::{Sweep, only_if, require};
@@ -95,6 +95,15 @@ impl Kernels {
         let domain = first.domain.merge(&second.domain).map_err(Declined::Because)?;
         let per_row = first.domain.is_plain() && first.domain.shape != domain.shape;
         require(!per_row, "its operand has one value for each row, and needs no reduction")?;
+        let ends_in_routine = |&id: &NodeId| {
+            matches!(graph[id].op, Op::Map(Func::Math(_)))
+                && graph[id].ty.shape != domain.shape
+                && !self.is_spread(graph, second, &domain)
+        };
+        require(
+            !second.domain.is_plain() || !second.members.iter().any(ends_in_routine),
+            "a routine is quicker on all the totals than on each",
+        )?;
         // The producer ends earlier, so only its results come later than they did.
         let end = second.members.last().map(|&last| graph[last].position);
         for member in &first.members {
@@ -107,6 +116,12 @@ impl Kernels {
             }
         }
         Ok(domain)
+    }
+
+    /// Whether a node of the domain's full shape reads the kernel.
+    fn is_spread(&self, graph: &Graph, kernel: &Kernel, domain: &Domain) -> bool {
+        let mut readers = kernel.members.iter().flat_map(|id| &self.readers[id.index()]);
+        readers.any(|&reader| graph[reader].ty.shape == domain.shape)
     }
 
     fn merge(
