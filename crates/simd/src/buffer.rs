@@ -1,4 +1,4 @@
-//! Aligned memory for packed weights.
+//! Aligned memory for packed weights and for a run's buffers.
 
 use std::{alloc::Layout, ptr::NonNull};
 
@@ -12,23 +12,23 @@ pub struct AllocError {
     pub bytes: usize,
 }
 
-/// Uninitialized bytes, aligned to a cache line.
+/// Bytes that are aligned to a cache line, and on huge pages if they are many.
 #[derive(Debug)]
-pub(crate) struct Buffer {
+pub struct Buffer {
     start: NonNull<u8>,
     bytes: usize,
     /// `None` for bytes that are mapped on huge pages.
     heap: Option<Layout>,
 }
 
-// SAFETY: a buffer owns its bytes, and is written only before it is shared.
+// SAFETY: a buffer owns its bytes, and gives only a raw pointer to them.
 unsafe impl Send for Buffer {}
 // SAFETY: as above.
 unsafe impl Sync for Buffer {}
 
 impl Buffer {
-    /// Allocates as many bytes as the product of `factors`, to keep.
-    pub fn new(factors: &[usize]) -> Result<Buffer, AllocError> {
+    /// Allocates as many uninitialized bytes as the product of `factors`, to keep.
+    pub(crate) fn new(factors: &[usize]) -> Result<Buffer, AllocError> {
         #[cfg(target_os = "linux")]
         if let bytes @ huge::LEAST.. = product(factors) {
             return Ok(Buffer {
@@ -41,7 +41,7 @@ impl Buffer {
     }
 
     /// As [`Buffer::new`], for bytes that are few or soon freed.
-    pub fn on_heap(factors: &[usize]) -> Result<Buffer, AllocError> {
+    pub(crate) fn on_heap(factors: &[usize]) -> Result<Buffer, AllocError> {
         let bytes = product(factors);
         let layout = Layout::from_size_align(bytes.max(1), 64).or(Err(AllocError { bytes }))?;
         // SAFETY: the size is not zero.
@@ -50,11 +50,13 @@ impl Buffer {
         Ok(Buffer { start, bytes, heap: Some(layout) })
     }
 
-    /// As [`Buffer::new`], filled with zeros.
+    /// Allocates as many zeros as the product of `factors`, to keep.
     pub fn zeroed(factors: &[usize]) -> Result<Buffer, AllocError> {
         let buffer = Buffer::new(factors)?;
-        // SAFETY: these are the bytes just allocated.
-        unsafe { buffer.start.write_bytes(0, buffer.bytes) };
+        if buffer.heap.is_some() {
+            // SAFETY: these are the bytes just allocated. Mapped ones are zeros already.
+            unsafe { buffer.start.write_bytes(0, buffer.bytes) };
+        }
         Ok(buffer)
     }
 
@@ -82,7 +84,7 @@ impl Drop for Buffer {
     }
 }
 
-/// Weights fill and stream faster on huge pages, but most matrices are smaller than one. So they
+/// Memory fills and streams faster on huge pages, but most buffers are smaller than one. So they
 /// are cut one after another from a large mapping, and each unmaps its own part.
 #[cfg(target_os = "linux")]
 mod huge {

@@ -29,7 +29,7 @@ mod vector;
 mod width;
 
 pub use attention::{Attention, AttentionAxis, AttentionOperands};
-pub use buffer::AllocError;
+pub use buffer::{AllocError, Buffer};
 pub use conv::{Conv, ConvAlgorithm, ConvOperands, ConvShape, PackedConv, winograd_tile};
 pub use integer::{IntMatMul, IntMatrix, PackedIntMatrix};
 pub use isa::{Isa, UnknownIsa};

@@ -25,9 +25,15 @@ pub fn with_exact_buffers<T>(work: impl FnOnce() -> T) -> T {
 
 /// Zeroed bytes that start on a cache line, and that generated code writes through a pointer.
 pub(crate) struct Block {
-    _bytes: Vec<u8>,
+    _owner: Owner,
     start: *mut u8,
     len: usize,
+}
+
+#[expect(dead_code, reason = "the bytes are reached through the block's pointer")]
+enum Owner {
+    Vector(Vec<u8>),
+    Lasting(pellucid_simd::Buffer),
 }
 
 // SAFETY: a block owns its bytes. A run writes only those that no one else can be reading: it
@@ -46,7 +52,13 @@ impl Block {
         let mut bytes =
             bytemuck::try_zeroed_vec::<u8>(padded).map_err(|()| Error::Memory { bytes: len })?;
         let start = bytes.as_mut_ptr().map_addr(|address| address.next_multiple_of(alignment));
-        Ok(Self { _bytes: bytes, start, len })
+        Ok(Self { _owner: Owner::Vector(bytes), start, len })
+    }
+
+    /// Slower to get and to give back, but quicker to use.
+    fn lasting(len: usize) -> Result<Self, Error> {
+        let buffer = pellucid_simd::Buffer::zeroed(&[len]).or(Err(Error::Memory { bytes: len }))?;
+        Ok(Self { start: buffer.start(), _owner: Owner::Lasting(buffer), len })
     }
 
     pub fn start(&self) -> *mut u8 {
@@ -58,7 +70,7 @@ impl Block {
     }
 
     pub fn as_slice(&self) -> &[u8] {
-        // SAFETY: `len` bytes from `start` lie in the vector, which is never touched itself.
+        // SAFETY: `len` bytes from `start` lie in the owner, which is never touched itself.
         unsafe { std::slice::from_raw_parts(self.start, self.len) }
     }
 
@@ -91,6 +103,8 @@ pub(crate) struct Workspace {
     limit: usize,
     exact: bool,
 }
+
+type Make = fn(usize) -> Result<Block, Error>;
 
 pub(super) type Sizes = SmallVec<[usize; 6]>;
 
@@ -137,25 +151,32 @@ impl Workspace {
         // An output's block is used again once the caller has dropped it.
         let kept = buffer.escapes
             && self.slots[buffer.slot].as_mut().is_some_and(|block| Arc::get_mut(block).is_none());
-        let start = self.reserve(buffer.slot, bytes, kept)?;
+        let make = if buffer.escapes { Block::new } else { Block::lasting };
+        let start = self.reserve(buffer.slot, bytes, kept, make)?;
         self.frame[buffer.pointer] = start as i64;
         Ok(start)
     }
 
     #[inline]
     pub fn scratch(&mut self, bytes: usize) -> Result<*mut u8, Error> {
-        self.reserve(self.slots.len() - 1, bytes, false)
+        self.reserve(self.slots.len() - 1, bytes, false, Block::lasting)
     }
 
     #[inline]
-    fn reserve(&mut self, slot: usize, bytes: usize, replace: bool) -> Result<*mut u8, Error> {
+    fn reserve(
+        &mut self,
+        slot: usize,
+        bytes: usize,
+        replace: bool,
+        make: Make,
+    ) -> Result<*mut u8, Error> {
         match &self.slots[slot] {
             Some(block) if block.len >= bytes && !replace && !self.exact => Ok(block.start),
-            _ => self.replace(slot, bytes),
+            _ => self.replace(slot, bytes, make),
         }
     }
 
-    fn replace(&mut self, slot: usize, bytes: usize) -> Result<*mut u8, Error> {
+    fn replace(&mut self, slot: usize, bytes: usize, make: Make) -> Result<*mut u8, Error> {
         let old = self.slots[slot].take().map_or(0, |block| block.len);
         self.held -= old;
         self.afford(bytes)?;
@@ -163,8 +184,9 @@ impl Workspace {
         let roomy = bytes.max(old + old / 4);
         let block = match self.exact {
             true if slot + 1 < self.slots.len() && bytes > 0 => Block::aligned(bytes, 1),
-            false if old < bytes && self.afford(roomy).is_ok() => Block::new(roomy),
-            _ => Block::new(bytes),
+            true => Block::new(bytes),
+            false if old < bytes && self.afford(roomy).is_ok() => make(roomy),
+            false => make(bytes),
         }?;
         self.held += block.len;
         Ok(self.slots[slot].insert(Arc::new(block)).start)
