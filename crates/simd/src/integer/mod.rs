@@ -5,6 +5,8 @@
 
 mod pack;
 
+use std::ops::Range;
+
 use crate::isa::dispatch;
 use crate::job::{Grid, product};
 use crate::vector::{Vector, kernel, opaque, prefetch};
@@ -13,7 +15,7 @@ use crate::{Job, Tile};
 use pack::Steps;
 pub use pack::{IntMatrix, PackedIntMatrix};
 
-/// The rows of a register tile.
+/// The rows of a register tile. A fused dot product needs fewer registers, and takes twice as many.
 const ROWS: usize = 4;
 
 /// The job of `out = (a - a_zero) * (b - b_zero)`, in `i32` that wraps.
@@ -60,7 +62,7 @@ impl<'a> IntMatMul<'a> {
     }
 
     /// Copies `rows` to `dst` as `u8`, padded with zeros to whole lanes and tiles, and sums them.
-    unsafe fn stage(&self, rows: std::ops::Range<usize>, dst: *mut u8, sums: *mut i32) {
+    unsafe fn stage(&self, rows: Range<usize>, dst: *mut u8, sums: *mut i32) {
         let (k, stride) = (self.b.k, self.b.k.next_multiple_of(4));
         let flip = if self.a_signed { 128 } else { 0 };
         // SAFETY: the rows are within `a`, and the caller has room for them and their sums.
@@ -79,7 +81,12 @@ impl<'a> IntMatMul<'a> {
         }
     }
 
-    unsafe fn stack<V: Vector, const FUSED: bool>(&self, stack: &Stack) {
+    /// Computes the rows `part` of the stack.
+    unsafe fn tiles<V: Vector, const ROWS: usize, const FUSED: bool>(
+        &self,
+        stack: &Stack,
+        part: Range<usize>,
+    ) {
         let Stack { a, rows, quads, first_col, cols, c, .. } = *stack;
         let (b, panel) = (self.b, 2 * V::LANES);
         // SAFETY: `a` and the packed buffers are padded to whole tiles; stores stop at the edges.
@@ -90,7 +97,7 @@ impl<'a> IntMatMul<'a> {
                     (weights.add(panel * quads), (2 * panel).div_ceil(rows.div_ceil(ROWS)));
                 let steps = if FUSED { Steps::default() } else { b.steps(first_col / panel) };
                 let a_zero = V::splat(f32::from_bits(stack.a_zero as u32));
-                for first in (0..rows).step_by(ROWS) {
+                for first in part.step_by(ROWS) {
                     let mut sums = [[a_zero; 2]; ROWS];
                     for v in 0..2 {
                         let col = first_col + v * V::LANES;
@@ -122,13 +129,13 @@ impl<'a> IntMatMul<'a> {
                     for &quad in steps.doubles {
                         prefetch(ahead);
                         ahead = ahead.wrapping_add(ahead_step);
-                        accumulate::<V, 2, true>(&mut sums, &tile, weights, quad);
+                        accumulate::<V, ROWS, 2, true>(&mut sums, &tile, weights, quad);
                     }
                     for &quad in steps.singles {
-                        accumulate::<V, 1, true>(&mut sums, &tile, weights, quad);
+                        accumulate::<V, ROWS, 1, true>(&mut sums, &tile, weights, quad);
                     }
                     for &quad in steps.wide {
-                        accumulate::<V, 1, false>(&mut sums, &tile, weights, quad);
+                        accumulate::<V, ROWS, 1, false>(&mut sums, &tile, weights, quad);
                     }
                     for row in 0..ROWS {
                         for v in 0..2 {
@@ -147,7 +154,7 @@ impl<'a> IntMatMul<'a> {
 
 /// Adds the products of `N` quads from `first`. They are `SMALL` if their sums fit 16 bits.
 #[inline(always)]
-unsafe fn accumulate<V: Vector, const N: usize, const SMALL: bool>(
+unsafe fn accumulate<V: Vector, const ROWS: usize, const N: usize, const SMALL: bool>(
     sums: &mut [[V; 2]; ROWS],
     rows: &[*const f32; ROWS],
     panel: *const f32,
@@ -211,9 +218,12 @@ impl Job for IntMatMul<'_> {
                     cols: panel.min(cols.end - first_col),
                     c: self.out.add(rows.start * self.b.n + first_col).cast(),
                 };
-                dispatch!(self.b.isa, V => match V::has_fused_dot() {
-                    true => self.stack::<V, true>(&stack),
-                    false => self.stack::<V, false>(&stack),
+                dispatch!(self.b.isa, V => if V::has_fused_dot() {
+                    let tall = stack.rows - stack.rows % (2 * ROWS);
+                    self.tiles::<V, { 2 * ROWS }, true>(&stack, 0..tall);
+                    self.tiles::<V, ROWS, true>(&stack, tall..stack.rows);
+                } else {
+                    self.tiles::<V, ROWS, false>(&stack, 0..stack.rows);
                 });
             }
         }

@@ -155,7 +155,8 @@ pub(crate) trait Vector: Lanes {
         self
     }
 
-    /// Whether this CPU has one instruction for [`Vector::dot_bytes`].
+    /// Whether this CPU has one instruction for [`Vector::dot_bytes`], or nothing to gain from
+    /// [`Vector::dot_small_bytes`].
     fn has_fused_dot() -> bool {
         false
     }

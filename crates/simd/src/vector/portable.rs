@@ -72,6 +72,10 @@ impl Vector for Portable {
         body()
     }
 
+    fn has_fused_dot() -> bool {
+        true
+    }
+
     binary!(bits: mul_i32 u32::wrapping_mul);
 
     #[inline(always)]
