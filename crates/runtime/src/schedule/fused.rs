@@ -48,8 +48,7 @@ impl Builder<'_> {
             let expr = self.expression(walk, &mut nest, &exprs, id)?;
             exprs.insert(id, expr);
         }
-        let reads = nest.widest_access();
-        let mut writes = reads;
+        let mut writes = 0;
         for &id in &stored {
             let place = nest.place(self, &views[&id], None);
             let in_place = Some(id) == domain.anchor
@@ -65,7 +64,11 @@ impl Builder<'_> {
                 (nest.loops_of_tiles(&order), Tiles::Microkernel(Box::new(microkernel)))
             }
             None => (
-                nest.loops_along(if domain.reduced.is_some() { reads } else { writes }),
+                nest.loops_along(if domain.reduced.is_some() {
+                    nest.widest_access()
+                } else {
+                    writes
+                }),
                 Tiles::Independent,
             ),
         };
