@@ -82,6 +82,9 @@ impl Lanes<'_> {
     }
 
     fn float_to_integer(&mut self, from: DType, to: DType, x: Value) -> Value {
+        if from == DType::F32 && to.size() < 4 {
+            return self.f32_to_narrow(to, x);
+        }
         let (x, ty, wide) = match is_scalar(from) || is_scalar(to) {
             true => (self.cast(from, DType::F64, x), I64, DType::I64),
             false => (x, I32X4, DType::I32),
@@ -97,7 +100,27 @@ impl Lanes<'_> {
         let greatest = self.constant(wide, identity(Reduction::Min, to));
         let raised = self.ins().smax(integer, least);
         let clamped = self.ins().smin(raised, greatest);
-        if is_scalar(wide) { self.resize_integer(wide, to, clamped) } else { clamped }
+        self.resize_integer(wide, to, clamped)
+    }
+
+    /// Saturates while it is still a float, which takes half the instructions.
+    fn f32_to_narrow(&mut self, to: DType, mut x: Value) -> Value {
+        // Adding this leaves a small integer in the low bits.
+        const SHIFT: f32 = 1.5 * (1 << 23) as f32;
+        if to.is_signed_integer() {
+            let is_number = self.ins().fcmp(FloatCC::Ordered, x, x);
+            let is_number = self.bitcast(F32X4, is_number);
+            x = self.ins().band(x, is_number);
+        }
+        // The bound comes first, so it is also what a NaN gives.
+        for (func, reduction) in [(Func::Max, Reduction::Max), (Func::Min, Reduction::Min)] {
+            let bound = self.fill(F32X4, (identity(reduction, to) as i64 as f32).to_bits());
+            x = self.extreme_of_number(func, DType::F32, bound, x);
+        }
+        let (whole, shift) = (self.ins().trunc(x), self.fill(F32X4, SHIFT.to_bits()));
+        let shifted = self.ins().fadd(whole, shift);
+        let (shifted, shift) = (self.bitcast(I32X4, shifted), self.bitcast(I32X4, shift));
+        self.ins().isub(shifted, shift)
     }
 
     /// Left for a positive count, right for a negative one.

@@ -8,7 +8,7 @@ use pellucid_tensor::DType;
 
 use crate::jit::{SCRATCH_HEADER, STRIP_ALIGNMENT, STRIP_ELEMENT};
 use crate::lanes::{Lanes, register_type};
-use crate::nest::{Access, Expr, ExprId, Nest, Size};
+use crate::nest::{Access, AccessId, Expr, ExprId, Nest, Size};
 use crate::routines::routine;
 use crate::stages::{Stage, Stages, dense_load};
 
@@ -199,7 +199,7 @@ impl Emitter<'_> {
         for stage in stages {
             match stage {
                 Stage::Sweep(sinks) => self.sweep(sinks),
-                Stage::Call(id) => self.call_routine(*id),
+                &Stage::Call(id, target) => self.call_routine(id, target),
                 Stage::Depth(stages) => self.depth(0, stages),
             }
         }
@@ -224,7 +224,7 @@ impl Emitter<'_> {
         self.lanes.ins().iadd_imm_s(start, SCRATCH_HEADER as i64)
     }
 
-    fn call_routine(&mut self, id: ExprId) {
+    fn call_routine(&mut self, id: ExprId, target: Option<AccessId>) {
         let (Expr::Apply(func, operands), dtype) = &self.nest.exprs[id] else { return };
         let routine = routine(self.isa, *func, *dtype);
         let mut operands = operands.iter().map(|&operand| match dense_load(self.nest, operand) {
@@ -234,7 +234,11 @@ impl Emitter<'_> {
         let (first, second) = (operands.next(), operands.next());
         let count = if self.stages.varies[id] { self.width } else { self.lanes.int(1) };
         let selector = routine.selector.map(|selector| self.lanes.int(selector as i64));
-        let arguments = [first, Some(self.strip(id)), Some(count), selector, second];
+        let result = match target {
+            Some(access) => self.pointers[access],
+            None => self.strip(id),
+        };
+        let arguments = [first, Some(result), Some(count), selector, second];
         let address = self.lanes.int(routine.address as i64);
         self.call(address, &arguments.into_iter().flatten().collect::<Vec<_>>(), 0);
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use cranelift::codegen::isa::OwnedTargetIsa;
 use cranelift::prelude::*;
 use cranelift_jit::{JITBuilder, JITModule};
-use cranelift_module::{Module, default_libcall_names};
+use cranelift_module::{Linkage, Module, default_libcall_names};
 use pellucid_simd::{Isa, Tile};
 use rustc_hash::FxHashMap;
 
@@ -114,8 +114,8 @@ impl Jit {
         })
     }
 
-    /// The code of a nest, and whether it is new.
-    pub fn compile(&mut self, nest: Nest) -> Result<(Arc<Code>, bool), CodegenError> {
+    /// The code of a nest, and whether it is new. Under `perf`, Cranelift announces it by `name`.
+    pub fn compile(&mut self, nest: Nest, name: &str) -> Result<(Arc<Code>, bool), CodegenError> {
         if let Some(code) = self.cache.get(&nest) {
             return Ok((code.clone(), false));
         }
@@ -123,7 +123,8 @@ impl Jit {
         // A module for each kernel: none refers to another, and each can be freed alone.
         let mut module =
             JITModule::new(JITBuilder::with_isa(self.target.clone(), default_libcall_names()));
-        let id = module.declare_anonymous_function(&self.context.func.signature).map_err(failed)?;
+        let signature = &self.context.func.signature;
+        let id = module.declare_function(name, Linkage::Local, signature).map_err(failed)?;
         module.define_function(id, &mut self.context).map_err(failed)?;
         module.finalize_definitions().map_err(failed)?;
         // SAFETY: `translate` gave the function the signature of `Entry`, in the C convention.

@@ -6,7 +6,7 @@
 
 use pellucid_ir::Func;
 
-use crate::nest::{Expr, ExprId, Nest, Place, Size};
+use crate::nest::{AccessId, Expr, ExprId, Nest, Place, Size};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Sink {
@@ -25,7 +25,8 @@ pub enum Sink {
 #[derive(Debug)]
 pub enum Stage {
     Sweep(Vec<Sink>),
-    Call(ExprId),
+    /// Into the expression's strip, or else straight into this access.
+    Call(ExprId, Option<AccessId>),
     Depth(Vec<Stage>),
 }
 
@@ -54,8 +55,14 @@ pub fn is_kept(nest: &Nest, id: ExprId) -> bool {
 
 /// The access, if the expression is a row of memory that a routine can read in place.
 pub fn dense_load(nest: &Nest, id: ExprId) -> Option<usize> {
-    let (Expr::Load(Place { access, offset: None }), dtype) = nest.exprs[id] else { return None };
-    (nest.accesses[access].column == Size::Fixed(dtype.size() as i64)).then_some(access)
+    let Expr::Load(place) = nest.exprs[id].0 else { return None };
+    dense_row(nest, place, id)
+}
+
+/// The access, if the place is a dense row of the expression's dtype.
+fn dense_row(nest: &Nest, Place { access, offset }: Place, id: ExprId) -> Option<AccessId> {
+    let dense = nest.accesses[access].column == Size::Fixed(nest.dtype(id).size() as i64);
+    (dense && offset.is_none()).then_some(access)
 }
 
 impl Stages {
@@ -127,9 +134,19 @@ impl Stages {
             stages.push(Stage::Sweep(
                 spilled.into_iter().map(|operand| Sink::Spill { operand, call: id }).collect(),
             ));
-            stages.push(Stage::Call(id));
+            stages.push(Stage::Call(id, None));
         }
-        stages.push(Stage::Sweep(sinks));
+        match (stages.last_mut(), &sinks[..]) {
+            (Some(Stage::Call(call, target)), &[Sink::Store(place, id)])
+                if *call == id
+                    && self.varies[id]
+                    && nest.stores.len() == 1
+                    && dense_row(nest, place, id).is_some() =>
+            {
+                *target = Some(place.access)
+            }
+            _ => stages.push(Stage::Sweep(sinks)),
+        }
         if deep { self.stages.push(Stage::Depth(stages)) } else { self.stages.extend(stages) }
     }
 

@@ -62,14 +62,15 @@ impl Compiler {
     }
 
     pub(super) fn compile(&mut self, nest: Nest, name: &str) -> Result<Arc<Code>, Error> {
-        let (code, is_new) = self.jit.compile(nest).map_err(Error::internal)?;
+        let symbol = format!("pellucid {name}");
+        let (code, is_new) = self.jit.compile(nest, &symbol).map_err(Error::internal)?;
         if is_new {
             let clif = |this: &mut Self| {
                 this.listing(&code).map_or_else(|error| error.to_string(), |text| text.clif)
             };
             graph_debug!("codegen", "{name}:\n{}", clif(self));
             if self.perf_map {
-                perf::announce(&code, name)?;
+                perf::announce(&code, &symbol)?;
             }
         }
         Ok(code)
