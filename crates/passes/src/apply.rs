@@ -84,6 +84,8 @@ fn replace(
 
     // The replacement stays even if nothing reads it: removing dead code is a pass of its own.
     let pinned = mem::replace(&mut graph[with].pinned, true);
+    // Views that cancel are no work of the node that they were views of.
+    let cancels = graph[old].op.is_view() && added.is_empty() && !graph[with].op.is_view();
     let origins = remove_orphans(graph, [&added[..], &[old]].concat(), applied);
     graph[with].pinned = pinned;
 
@@ -91,7 +93,7 @@ fn replace(
         graph.contains(id) && !graph[id].op.is_view() && graph.constant(id).is_none()
     };
     let heir = added.into_iter().rfind(computes).unwrap_or(with);
-    if !matches!(graph[heir].op, Op::Constant(_) | Op::Input(_)) {
+    if !cancels && !matches!(graph[heir].op, Op::Constant(_) | Op::Input(_)) {
         merge_sorted(&mut graph[heir].origins, origins);
     }
     Ok(())

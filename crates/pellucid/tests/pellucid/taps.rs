@@ -175,6 +175,29 @@ fn scores_inside_fused_attention_are_recomputed_and_say_so() {
 }
 
 #[test]
+fn a_node_is_put_down_to_the_kernel_that_does_its_work_and_to_no_other() {
+    let mut graph = GraphBuilder::new();
+    let mut y = graph.input("x", DType::F32, [1, 2, 9, 8]);
+    let mask = graph.constant(waves(&[9, 9], 1));
+    for _ in 0..3 {
+        let keys = graph.node("Transpose", [y]).attribute("perm", [0, 1, 3, 2]).output();
+        let scores = graph.op("MatMul", [y, keys]);
+        let masked = graph.op("Add", [scores, mask]);
+        let weights = graph.op("Softmax", [masked]);
+        let mixed = graph.op("MatMul", [weights, y]);
+        let pooled = graph.node("MaxPool", [mixed]).attribute("kernel_shape", [1, 1]).output();
+        y = graph.op("Tanh", [pooled]);
+    }
+    let model = optimized(&graph.finish([("y", y)]).unwrap());
+    let kernels = model.compile().unwrap().unwrap().kernels();
+    let nodes = model.graph().nodes();
+    for product in nodes.iter().filter(|node| node.op == "MatMul") {
+        let owners = kernels.iter().filter(|kernel| kernel.handles.contains(&product.handle));
+        assert_eq!(owners.count(), 1, "{product:?} in {kernels:#?}");
+    }
+}
+
+#[test]
 fn a_dead_value_is_reported_with_its_pass() {
     let mut graph = GraphBuilder::new();
     let input = graph.input("x", DType::F32, [3]);

@@ -45,19 +45,24 @@ pub struct Walk<'g> {
     pub outputs: FxHashSet<NodeId>,
     /// Concatenations whose first operand is already where it belongs.
     pub appended: FxHashMap<NodeId, View>,
-    /// Views whose origins some kernel has taken on.
-    attributed: FxHashSet<NodeId>,
+    /// Views whose origins some kernel has been offered.
+    offered: FxHashSet<NodeId>,
+    /// The origins that some kernel has, or will have because it does their work.
+    attributed: FxHashSet<Handle>,
 }
 
 impl<'g> Walk<'g> {
     pub fn new(graph: &'g Graph, inputs: Vec<View>) -> Self {
+        let nodes = graph.ids().map(|id| &graph[id]);
+        let workers = nodes.filter(|node| !node.op.is_view() && !node.inputs.is_empty());
         Self {
             graph,
             views: graph.inputs.iter().copied().zip(inputs).collect(),
             results: FxHashMap::default(),
             outputs: graph.outputs.iter().copied().collect(),
             appended: FxHashMap::default(),
-            attributed: FxHashSet::default(),
+            offered: FxHashSet::default(),
+            attributed: workers.flat_map(|node| node.origins.iter().copied()).collect(),
         }
     }
 
@@ -65,19 +70,20 @@ impl<'g> Walk<'g> {
         self.graph[id].inputs.iter().map(|input| self.views[input].clone()).collect()
     }
 
-    /// The origins of some nodes and of the views that they are the first to read. Those of the
-    /// last node come last.
+    /// The origins of some nodes, and those of the views that they read which no other kernel has.
+    /// Those of the last node come last.
     fn handles(&mut self, members: &[NodeId]) -> Vec<Handle> {
         let graph = self.graph;
         let mut handles = Vec::new();
         for &member in members {
             for mut id in graph[member].inputs.iter().copied() {
-                while graph[id].op.is_view() && self.attributed.insert(id) {
-                    handles.extend(&graph[id].origins);
+                while graph[id].op.is_view() && self.offered.insert(id) {
+                    handles
+                        .extend(graph[id].origins.iter().filter(|&&h| self.attributed.insert(h)));
                     id = graph[id].inputs[0];
                 }
             }
-            self.attributed.insert(member);
+            self.attributed.extend(&graph[member].origins);
             handles.extend(&graph[member].origins);
         }
         let last = members.last().and_then(|&id| graph[id].origins.last());
