@@ -1,5 +1,6 @@
 //! The writer and the reader, against each other, against ExecuTorch's dumps and against damage.
 
+mod earlier;
 mod executorch;
 mod fuzz;
 mod round_trip;
