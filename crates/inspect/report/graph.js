@@ -2,15 +2,28 @@
 // laid out at a time, so that a model of any size draws at once.
 
 const WINDOW = 80;
-const BOX = { width: 220, row: 22, heading: 18, padding: 4 };
+const BOX = { width: 250, row: 21, heading: 18, padding: 4 };
 
-function elide(text, length) {
-  return text.length <= length ? text : `…${text.slice(text.length - length + 1)}`;
+// These read no element of their operand, so no data flows through them.
+const MEASURES = /^(Shape|Size|aten\.sym_.*)$/;
+
+const ruler = document.createElement("canvas").getContext("2d");
+
+function widthOf(text, weight) {
+  ruler.font = `${weight} 11px system-ui, sans-serif`;
+  return ruler.measureText(text).width;
+}
+
+// As much of the end of a text as fits.
+function elide(text, weight, width) {
+  let kept = [...text].slice(-80);
+  while (kept.length > 1 && widthOf(kept.join(""), weight) > width) kept = ["…", ...kept.slice(2)];
+  return kept.join("");
 }
 
 function colourings(compared) {
   const slowest = view.nodes.reduce((most, node) => Math.max(most, node.ms ?? 0), 0);
-  const error = (size) => Math.min(0.7, (Math.log10(size) + 7) / 8);
+  const error = (size) => Math.min(0.7, (Math.log10(size) + 7.5) / 8);
   const time = { time: (node) => node.ms / slowest };
   if (!compared) return time;
   const local = view.nodes.some((node) => node.local !== undefined);
@@ -21,10 +34,14 @@ function colourings(compared) {
   };
 }
 
+// Constants, the arithmetic of shapes and other nodes that no kernel has are left out, unless they
+// are of interest.
 function makeBoxes() {
   const boxes = new Map();
   for (const node of view.nodes) {
-    if (node.op === "Constant" && !node.diverges) continue;
+    const works = node.kernel && node.op !== "Constant";
+    node.box = undefined;
+    if (!(works || node.diverges || node.nans > 0 || node === view.selected)) continue;
     const key = node.kernel ?? node;
     if (!boxes.has(key)) boxes.set(key, { id: boxes.size, kernel: node.kernel, nodes: [] });
     node.box = boxes.get(key);
@@ -33,21 +50,46 @@ function makeBoxes() {
   return [...boxes.values()];
 }
 
+// The boxes that a box reads, through the nodes that are left out.
+function sources(box) {
+  const [handles, found] = [new Set(box.nodes.flatMap((node) => node.reads)), new Set()];
+  for (const handle of handles) {
+    const node = view.byHandle.get(handle);
+    if (node?.box) found.add(node.box);
+    else if (node && !MEASURES.test(node.op)) node.reads.forEach((read) => handles.add(read));
+  }
+  return [...found].filter((source) => source !== box);
+}
+
 function layOut(boxes) {
   const graph = new dagre.graphlib.Graph();
-  graph.setGraph({ nodesep: 18, ranksep: 22, edgesep: 8, marginx: 14, marginy: 14 });
+  graph.setGraph({ nodesep: 18, ranksep: 26, edgesep: 8, marginx: 14, marginy: 14 });
   for (const box of boxes) {
     const frame = box.kernel ? BOX.heading + BOX.padding : 0;
     graph.setNode(box.id, { width: BOX.width, height: box.nodes.length * BOX.row + frame });
   }
   for (const box of boxes) {
-    for (const handle of box.nodes.flatMap((node) => node.reads)) {
-      const from = view.byHandle.get(handle)?.box;
-      if (from && from !== box && graph.hasNode(from.id)) graph.setEdge(from.id, box.id, {});
-    }
+    for (const from of sources(box)) if (graph.hasNode(from.id)) graph.setEdge(from.id, box.id, {});
   }
   if (boxes.length > 0) dagre.layout(graph);
   return graph;
+}
+
+// From the bottom of one box to the top of another, along dagre's bends.
+function drawEdge(graph, edge) {
+  const bends = graph.edge(edge).points.slice(1, -1);
+  const port = ({ x, y, width, height }, towards, side) => ({
+    x: x + Math.max(-0.4 * width, Math.min(0.4 * width, towards.x - x)),
+    y: y + (side * height) / 2,
+  });
+  const first = port(graph.node(edge.v), bends[0], 1);
+  const last = port(graph.node(edge.w), bends.at(-1), -1);
+  const points = [first, ...bends, last];
+  const curves = points.slice(1).map(({ x, y }, index) => {
+    const middle = (points[index].y + y) / 2;
+    return `C${points[index].x} ${middle} ${x} ${middle} ${x} ${y}`;
+  });
+  return svg("path", { class: "edge", d: `M${first.x} ${first.y}${curves.join("")}m-3 -4l3 4l3 -4` });
 }
 
 function drawBox(box, { x, y, width, height }) {
@@ -65,8 +107,8 @@ function drawBox(box, { x, y, width, height }) {
     const tip = svg("title", {}, `${node.op} ${node.name}`);
     node.shape = svg("rect", { class: "node", ...size, rx: 3, onclick: () => select(node) }, tip);
     node.shape.classList.toggle("recomputed", node.made.some((value) => value.location.recomputed));
-    const op = elide(node.op, 22);
-    const name = svg("tspan", { dx: 6 }, elide(node.name, 31 - op.length));
+    const op = elide(node.op, 600, 0.6 * width);
+    const name = svg("tspan", { dx: 6 }, elide(node.name, 400, width - 26 - widthOf(op, 600)));
     const label = svg("text", { x: 10, y: top + 14 }, svg("tspan", { "font-weight": 600 }, op), name);
     group.append(node.shape, label);
   });
@@ -74,11 +116,10 @@ function drawBox(box, { x, y, width, height }) {
 }
 
 function startGraph(compared) {
-  const boxes = makeBoxes();
   const levels = colourings(compared);
   const [canvas, picture, choice] = ["canvas", "graph", "colour"].map(byId);
-  choice.append(...Object.keys(levels).map((name) => html("option", {}, name)));
-  let [first, zoom, size, drawn] = [0, 1, {}, []];
+  choice.append(...Object.keys(levels).map((name) => html("option", { value: name }, `coloured by ${name}`)));
+  let [boxes, first, zoom, size, drawn] = [[], 0, 1, {}, []];
 
   function paint() {
     for (const node of drawn) {
@@ -100,16 +141,15 @@ function startGraph(compared) {
     first = Math.max(0, Math.min(from, boxes.length - WINDOW));
     const shown = boxes.slice(first, first + WINDOW);
     const graph = layOut(shown);
-    const line = (edge) => graph.edge(edge).points.map(({ x, y }) => `${x},${y}`).join(" ");
     picture.replaceChildren(
-      ...graph.edges().map((edge) => svg("polyline", { class: "edge", points: line(edge) })),
+      ...graph.edges().map((edge) => drawEdge(graph, edge)),
       ...shown.map((box) => drawBox(box, graph.node(box.id))),
     );
     size = { width: 0, height: 0, ...graph.graph() };
     picture.setAttribute("viewBox", `0 0 ${size.width} ${size.height}`);
     drawn = shown.flatMap((box) => box.nodes);
-    const whole = shown.length === boxes.length;
-    byId("window").textContent = whole ? "" : `${first + 1}–${first + shown.length} of ${boxes.length}`;
+    for (const id of ["earlier", "window", "later"]) byId(id).hidden = boxes.length <= WINDOW;
+    byId("window").textContent = `${first + 1}–${first + shown.length} of ${boxes.length}`;
     byId("earlier").disabled = first === 0;
     byId("later").disabled = first + WINDOW >= boxes.length;
     paint();
@@ -121,9 +161,12 @@ function startGraph(compared) {
   byId("later").onclick = () => draw(first + WINDOW / 2);
   byId("zoom-in").onclick = () => scale(1.4);
   byId("zoom-out").onclick = () => scale(1 / 1.4);
+  canvas.onpointermove = ({ buttons, movementX, movementY, target }) => {
+    if (buttons === 1 && target !== canvas) canvas.scrollBy(-movementX, -movementY);
+  };
   view.listeners.push((node) => {
-    const box = node.box ?? view.nodes.slice(node.index).find((later) => later.box)?.box;
-    if (box && !drawn.includes(box.nodes[0])) draw(box.id - WINDOW / 2);
+    if (!node.box) [boxes, drawn] = [makeBoxes(), []];
+    if (!drawn.includes(node)) draw(node.box.id - WINDOW / 2);
     paint();
     scale(1);
   });

@@ -37,6 +37,9 @@ function relative(gap) {
 
 const larger = (a, b) => (a === undefined || b > a ? b : a);
 
+const greatest = (items, size) =>
+  items.reduce((best, item) => (best && !(size(item) > size(best)) ? best : item), undefined);
+
 // White for 0, red for 1.
 function heat(level) {
   const t = Math.min(1, Math.max(0, level || 0));
@@ -44,8 +47,7 @@ function heat(level) {
 }
 
 function addNode(node) {
-  const index = view.nodes.length;
-  const full = { index, reads: [], tensors: [], rows: [], rewrites: [], kernels: [], ...node };
+  const full = { reads: [], tensors: [], rows: [], rewrites: [], kernels: [], ...node };
   view.nodes.push(full);
   view.byHandle.set(full.handle, full);
   return full;
@@ -95,9 +97,8 @@ function load(data) {
     node.diverges ||= row.diverges;
   }
   for (const node of view.nodes) {
-    const slowest = node.kernels.toSorted((a, b) => b.p50_ms - a.p50_ms)[0];
-    node.kernel = slowest;
-    node.ms = slowest?.p50_ms;
+    node.kernel = greatest(node.kernels, (kernel) => kernel.p50_ms);
+    node.ms = node.kernel?.p50_ms;
     node.nans = node.tensors.reduce((sum, tensor) => sum + (tensor.nans ?? 0), 0);
     const texts = [node.name, node.op, node.module, ...node.made.map((value) => value.name)];
     node.text = texts.join("\n").toLowerCase();

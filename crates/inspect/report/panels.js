@@ -5,19 +5,23 @@ const MOST_TENSORS = 8;
 
 function startTable(compared) {
   const numbers = compared ? ["local", "accumulated", "ms"] : ["nans", "ms"];
-  const titles = { op: "operator", accumulated: "in all", nans: "NaN", ms: "kernel ms" };
+  const titles = { handle: "#", op: "operator", accumulated: "accum.", nans: "NaN" };
   const columns = ["handle", "name", "op", ...numbers];
-  const kind = (key) => (key === "name" || key === "op" ? "" : "number");
-  let order = "handle";
+  const kind = (key) => (numbers.includes(key) ? "number" : key);
+  let [order, listed] = ["handle", []];
 
   function draw() {
     const wanted = byId("search").value.toLowerCase();
     const found = view.nodes.filter((node) => node.text.includes(wanted));
     if (numbers.includes(order)) found.sort((a, b) => (b[order] ?? -1) - (a[order] ?? -1) || 0);
     else if (order !== "handle") found.sort((a, b) => a[order].localeCompare(b[order]));
-    const rows = found.slice(0, MOST_ROWS).map((node) => {
-      const text = (key) => (key === "handle" ? String(node.handle) : format(node[key]));
-      const cells = columns.map((key) => html("td", { class: kind(key), title: text(key) }, text(key)));
+    listed = found.slice(0, MOST_ROWS);
+    const rows = listed.map((node) => {
+      const cells = columns.map((key) => {
+        const text = key === "handle" ? String(node.handle) : format(node[key]);
+        const content = key === "name" ? html("bdi", { dir: "ltr" }, text) : text;
+        return html("td", { class: kind(key), title: text }, content);
+      });
       node.line = html("tr", { onclick: () => select(node) }, cells);
       node.line.classList.toggle("diverges", Boolean(node.diverges));
       node.line.classList.toggle("selected", node === view.selected);
@@ -25,16 +29,25 @@ function startTable(compared) {
     });
     byId("rows").replaceChildren(...rows);
     byId("count").textContent = `${rows.length} of ${view.nodes.length}`;
+    columns.forEach((key, index) => headings[index].classList.toggle("sorted", key === order));
   }
 
-  const heading = (key) => {
+  const headings = columns.map((key) => {
     const onclick = () => {
       order = key;
       draw();
+      byId("nodes").parentElement.scrollTo(0, 0);
     };
-    return html("th", { class: kind(key), title: "Sort", onclick }, titles[key] ?? key);
+    const title = { handle: "Debug handle", ms: "The time of the node's whole kernel" }[key] ?? "Sort";
+    return html("th", { class: kind(key), title, onclick }, titles[key] ?? key);
+  });
+  byId("head").append(html("tr", {}, headings));
+  byId("nodes").onkeydown = (event) => {
+    const step = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+    if (!step) return;
+    event.preventDefault();
+    select(listed[listed.indexOf(view.selected) + step]);
   };
-  byId("head").append(html("tr", {}, columns.map(heading)));
   byId("search").oninput = draw;
   view.listeners.push((node) => {
     document.querySelector("tr.selected")?.classList.remove("selected");
@@ -52,11 +65,17 @@ function facts(entries) {
   return html("dl", {}, given.flatMap(([name, text]) => [html("dt", {}, name), html("dd", {}, text)]));
 }
 
-function gapText(gap) {
-  if (!gap || gap.mismatch) return gap?.mismatch;
-  const { snr, max_abs: largest, l1, mse } = gap;
-  const measures = { relative: relative(gap), "SNR dB": snr, largest, L1: l1, MSE: mse, ...gap.metrics };
-  return Object.entries(measures).map(([name, size]) => `${name} ${format(size)}`).join(", ");
+function gapTable(row) {
+  const gaps = ["local", "accumulated"].filter((kind) => row?.[kind] && !row[kind].mismatch);
+  if (gaps.length === 0) return [];
+  const columns = gaps.map((kind) => {
+    const { snr, max_abs: largest, l1, mse, metrics } = row[kind];
+    return { relative: relative(row[kind]), "SNR dB": snr, largest, L1: l1, MSE: mse, ...metrics };
+  });
+  const line = (tag, name, texts) =>
+    html("tr", {}, html("th", {}, name), texts.map((text) => html(tag, { class: "number" }, text)));
+  const measure = (name) => line("td", name, columns.map((column) => format(column[name])));
+  return html("table", { class: "gaps" }, line("th", "", gaps), Object.keys(columns[0]).map(measure));
 }
 
 function tensorDetails(tensor, row) {
@@ -66,10 +85,9 @@ function tensorDetails(tensor, row) {
     mean: format(tensor.mean),
     NaN: tensor.nans && String(tensor.nans),
     infinite: tensor.infinities && String(tensor.infinities),
-    local: gapText(row?.local),
-    "in all": gapText(row?.accumulated),
+    mismatch: row?.local?.mismatch ?? row?.accumulated?.mismatch,
   });
-  return [html("h3", {}, tensor.name), about, histogram(tensor)].flat();
+  return [html("h3", {}, tensor.name), about, gapTable(row), histogram(tensor)].flat();
 }
 
 function showDetails(node) {
@@ -88,12 +106,13 @@ function showDetails(node) {
   const diverges = (tensor) => Number(rows.get(tensor.name)?.diverges ?? false);
   const tensors = node.tensors.toSorted((a, b) => diverges(b) - diverges(a));
   const more = tensors.length - MOST_TENSORS;
+  const source = node.stack_trace?.replaceAll(/"[^"\n]*site-packages./g, '"…/');
+  byId("chosen").textContent = `${node.op} (handle ${node.handle})`;
   byId("details").replaceChildren(
-    html("h3", {}, `${node.op} (handle ${node.handle})`),
     about,
     ...tensors.slice(0, MOST_TENSORS).flatMap((tensor) => tensorDetails(tensor, rows.get(tensor.name))),
     ...(more > 0 ? [html("p", {}, `and ${more} more`)] : []),
-    ...(node.stack_trace ? [html("h3", {}, "Source"), html("pre", {}, node.stack_trace)] : []),
+    ...(source ? [html("h3", {}, "Source"), html("pre", {}, source)] : []),
   );
 }
 
@@ -112,11 +131,15 @@ function start(data) {
     `${format(block.p50_ms)} ms${block.runs > 1 ? `, median of ${block.runs} runs` : ""}`,
     ...(manifest?.options ?? []).filter(([, value]) => value).map((option) => option.join(" ")),
   ].join(" · ");
-  if (view.nodes.some((node) => node.tensors.length > 0)) {
-    byId("timeline-title").textContent = "Timeline, with the cost of storing tensors";
+  // A comparison with local gaps ran the model itself, and timed a run without taps.
+  const tapped = block.events.some((event) => event.tensors.length > 0);
+  if (tapped && !comparison?.rows.some((row) => row.local)) {
+    byId("timeline-note").textContent = "with the cost of storing tensors";
   }
   if (comparison) {
-    Object.assign(byId("verdict"), { hidden: false, textContent: comparison.verdict });
+    byId("findings").hidden = false;
+    const [finding, ...rest] = comparison.verdict.split("\n");
+    byId("verdict").append(html("b", {}, finding), "\n", rest.join("\n"));
     byId("verdict").classList.toggle("failed", comparison.first_divergence !== null);
     startErrors(comparison.rows);
   }
@@ -125,7 +148,7 @@ function start(data) {
   startTable(Boolean(comparison));
   view.listeners.push(showDetails);
 
-  const slowest = view.nodes.toSorted((a, b) => (b.ms ?? 0) - (a.ms ?? 0))[0];
   const diverging = comparison?.rows.find((row) => row.diverges)?.owner;
-  select(diverging ?? view.nodes.find((node) => node.nans > 0) ?? slowest);
+  const worst = greatest(view.nodes, (node) => (comparison ? (node.local ?? node.accumulated) : node.ms) ?? 0);
+  select(diverging ?? view.nodes.find((node) => node.nans > 0) ?? worst);
 }
