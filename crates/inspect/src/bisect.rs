@@ -9,13 +9,13 @@ use pellucid_etdump::manifest::Rewrite;
 use serde::Serialize;
 
 use crate::Progress;
-use crate::text::{at_most, counted, elide, field, node_lines, plain};
+use crate::text::{FIELD_WIDTH, at_most, counted, elide, field, node_lines, plain};
 
 /// The most lines of a graph that the text shows; the JSON has all that changed.
 const LINES_SHOWN: usize = 16;
 
-/// What is left of 100 columns beside a label.
-const LINE_WIDTH: usize = 88;
+/// A node's number and type keep this much of a line, however long its operation is.
+const LEAST_TYPE_WIDTH: usize = 20;
 
 /// What a bisection found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -79,7 +79,7 @@ pub struct Bisection {
     /// The verdict on the unoptimized run, if that differs from the reference interpreter.
     pub unoptimized_divergence: Option<String>,
     /// How the check failed with the fewest rewrites: the outputs that differed, or the last lines
-    /// that the command printed.
+    /// that the command printed. With no culprit, the outputs that differ by rounding alone.
     pub evidence: Vec<String>,
     #[serde(skip)]
     #[doc(hidden)]
@@ -98,7 +98,7 @@ impl fmt::Display for Bisection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (rewrites, trials) = (self.rewrites, counted(self.trials, "trial"));
         let lines = |label, lines: &[String]| {
-            let lines = lines.iter().map(|line| elide(&plain(line), LINE_WIDTH)).collect();
+            let lines = lines.iter().map(|line| elide(&plain(line), FIELD_WIDTH)).collect();
             field(label, at_most(LINES_SHOWN, lines))
         };
         let (fails, passes, label) = match self.by_command {
@@ -110,9 +110,22 @@ impl fmt::Display for Bisection {
                 write!(f, "{fails} after rewrite {number} of {rewrites}, ")?;
                 writeln!(f, "by the pass {} ({trials}).", plain(pass))?;
                 f.write_str(&field("nodes", nodes.clone()))?;
-                let parts = [(label, &self.evidence), ("before", before), ("after", after)];
+                let [before, after] =
+                    [before, after].map(|all| all.iter().map(|line| shorten(line)).collect());
+                let parts = [(label, &self.evidence), ("before", &before), ("after", &after)];
                 parts.iter().try_for_each(|(label, part)| f.write_str(&lines(*label, part)))?;
                 writeln!(f, "To avoid it: {avoid}")?;
+            }
+            (None, Finding::Passes) if !self.evidence.is_empty() => {
+                writeln!(
+                    f,
+                    "None of the {rewrites} rewrites is at fault: each node is right on its own inputs."
+                )?;
+                f.write_str(&lines(label, &self.evidence))?;
+                writeln!(
+                    f,
+                    "That is rounding, which quantizers amplify; give --rtol to find where it begins."
+                )?;
             }
             (None, Finding::Passes) => writeln!(f, "{passes} with all {rewrites} rewrites.")?,
             (None, _) => {
@@ -127,6 +140,15 @@ impl fmt::Display for Bisection {
             None => Ok(()),
         }
     }
+}
+
+/// A line of the graph's text in which the type gives way to the operation.
+fn shorten(line: &str) -> String {
+    let Some((ty, work)) = line.split_once(" = ") else { return line.to_owned() };
+    let notes = [" origins [", " values ["].iter().filter_map(|note| work.find(note)).min();
+    let work = &work[..notes.unwrap_or(work.len())];
+    let room = FIELD_WIDTH.saturating_sub(work.chars().count() + " = ".len());
+    format!("{} = {work}", elide(ty, room.max(LEAST_TYPE_WIDTH)))
 }
 
 /// Finds a number in `1..=count` at which `fails` holds and before which it does not, given that it

@@ -370,11 +370,21 @@ fn share(ms: f64, whole: f64) -> f64 {
     if whole > 0.0 { ms / whole } else { 0.0 }
 }
 
+/// The nodes with these handles, without the constants among them.
+pub(crate) fn workers<'a>(handles: &[u32], manifest: &'a Manifest) -> Vec<&'a Node> {
+    let nodes = handles.iter().filter_map(|&handle| manifest.node(handle));
+    preferring(nodes.collect(), |node| node.op != "Constant")
+}
+
 /// The nodes that a kernel's time is put down to.
 pub(crate) fn bearers<'a>(handles: &[u32], manifest: &'a Manifest) -> Vec<&'a Node> {
-    let nodes = handles.iter().filter_map(|&handle| manifest.node(handle)).collect_vec();
     let is_heavy = |node: &&Node| HEAVY.iter().any(|op| node.op.to_lowercase().contains(op));
-    if nodes.iter().any(is_heavy) { nodes.into_iter().filter(is_heavy).collect() } else { nodes }
+    preferring(workers(handles, manifest), is_heavy)
+}
+
+/// The nodes that are `wanted`, or all if none is.
+fn preferring(nodes: Vec<&Node>, wanted: impl Fn(&&Node) -> bool) -> Vec<&Node> {
+    if nodes.iter().any(&wanted) { nodes.into_iter().filter(wanted).collect() } else { nodes }
 }
 
 /// By operator, and by module.

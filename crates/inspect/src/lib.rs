@@ -34,7 +34,7 @@ pub use inspector::{Block, EventSummary, GoneValue, Inspector, Summary, TensorSu
 pub use reduce::{Reduction, Suspect, reduce};
 pub use statistics::Statistics;
 pub use tables::{SortKey, TableOptions};
-pub use tolerance::Tolerance;
+pub use tolerance::{Tolerance, is_quantizer};
 
 /// How far a long job has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,8 +7,11 @@ use pellucid_etdump::RUN_EVENT;
 use regex::Regex;
 
 use crate::inspector::bearers;
-use crate::text::{number, plain, table};
+use crate::text::{elide, number, plain, table};
 use crate::{Block, EventSummary, InspectError, Summary, TensorSummary, Total};
+
+/// A kernel's operators leave the rest of the line to its node's name.
+const OPERATORS_WIDTH: usize = 24;
 
 /// The order of a table's rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -172,16 +175,18 @@ impl Block {
 
     fn event_line(&self, event: &EventSummary) -> Line {
         let nodes = self.manifest.iter().flat_map(|manifest| bearers(&event.handles, manifest));
-        let name = nodes.map(|node| &node.name).find(|name| !name.is_empty());
+        let nodes = nodes.collect_vec();
+        let name = nodes.iter().map(|node| &node.name).find(|name| !name.is_empty());
+        // What comes before a product only gives its operands their shapes.
+        let ops = event.ops.iter().skip_while(|op| nodes.first().is_some_and(|n| n.op != **op));
+        let ops = ops.filter(|op| *op != "Constant").unique().join("+");
         let instruction = event.instruction.map(|index| index.to_string()).unwrap_or_default();
-        let mut cells = vec![
-            instruction,
-            name.unwrap_or(&event.name).clone(),
-            event.ops.iter().dedup().join("+"),
-        ];
+        let mut cells =
+            vec![instruction, name.unwrap_or(&event.name).clone(), elide(&ops, OPERATORS_WIDTH)];
         cells.extend([event.p10_ms, event.p50_ms, event.p90_ms].map(milliseconds));
         cells.push(event.share.map(percent).unwrap_or_default());
-        Line { cells, keywords: self.keywords(&event.handles), badness: event.share.unwrap_or(0.0) }
+        let keywords = [self.keywords(&event.handles), vec![ops]].concat();
+        Line { cells, keywords, badness: event.share.unwrap_or(0.0) }
     }
 
     fn tensor_line(&self, tensor: &TensorSummary, event: Option<&EventSummary>) -> Line {
@@ -194,11 +199,11 @@ impl Block {
             op.cloned().unwrap_or_default(),
             format!("{}[{}]", tensor.dtype, tensor.shape.iter().join(",")),
         ];
-        let mut badness = 0.0;
+        let mut badness = if op.is_some_and(|op| op == "Constant") { -4.0 } else { 0.0 };
         if let Some(found) = &tensor.statistics {
             cells.extend([found.min, found.max, found.mean].map(finite));
             cells.extend([found.nans, found.infinities].map(|count| count.to_string()));
-            badness = f64::from(2 * u8::from(found.nans > 0) + u8::from(found.infinities > 0));
+            badness += f64::from(2 * u8::from(found.nans > 0) + u8::from(found.infinities > 0));
         } else {
             cells.extend(["left out", "", "", "", ""].map(String::from));
         }

@@ -6,8 +6,14 @@ use pellucid_etdump::Manifest;
 use pellucid_etdump::manifest::Node;
 use serde::{Serialize, Serializer};
 
+use crate::inspector::workers;
+
 const WIDTH: usize = 100;
 const GUTTER: usize = 2;
+const LABEL_WIDTH: usize = 13;
+
+/// What is left of a line beside the label of a [`field`].
+pub(crate) const FIELD_WIDTH: usize = WIDTH - GUTTER - LABEL_WIDTH;
 
 /// A float that JSON holds as "nan", "inf" or "-inf" unless it is finite.
 #[derive(Serialize)]
@@ -46,15 +52,22 @@ pub fn plain(text: &str) -> String {
     text.chars().map(escaped).collect()
 }
 
-/// Cuts the middle out, since names differ at both ends.
+/// Keeps what tells names apart: their end, and their first number, which is mostly a layer's.
 pub fn elide(text: &str, width: usize) -> String {
-    let len = text.chars().count();
+    let chars = text.chars().collect_vec();
+    let (len, head) = (chars.len(), width * 2 / 5);
     if len <= width {
         return text.to_owned();
     }
-    let head = width * 2 / 5;
-    let tail = text.chars().skip(len - (width - head - 1));
-    text.chars().take(head).chain(['…']).chain(tail).collect()
+    let part = |from, to| String::from_iter(&chars[from..to]);
+    let tail = len - (width - head - 1);
+    let number_end =
+        (1..len).find(|&i| chars[i - 1].is_ascii_digit() && !chars[i].is_ascii_digit());
+    match number_end.filter(|&end| head > 1 && head < end && end <= tail) {
+        Some(end) if len - end + head <= width => format!("…{}", part(len + 1 - width, len)),
+        Some(end) => format!("…{}…{}", part(end + 1 - head, end), part(tail, len)),
+        None => format!("{}…{}", part(0, head), part(tail, len)),
+    }
 }
 
 /// A table of at most 100 columns. A heading that starts with `>` is that of numbers, which are
@@ -66,7 +79,8 @@ pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> 
     let rows = std::iter::once(headings.collect_vec()).chain(cells).collect_vec();
 
     let longest = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let mut widths = (0..rows[0].len()).map(|c| longest(c).unwrap_or(0).min(WIDTH)).collect_vec();
+    let mut widths =
+        (0..rows[0].len()).map(|c| longest(c).unwrap_or(0).clamp(1, WIDTH)).collect_vec();
     for _ in WIDTH..widths.iter().map(|width| width + GUTTER).sum() {
         let widest = (0..widths.len()).filter(|&c| !numeric(c)).max_by_key(|&c| widths[c]);
         widest.into_iter().for_each(|column| widths[column] = widths[column].max(4) - 1);
@@ -95,9 +109,9 @@ pub fn node(node: &Node) -> String {
     }
 }
 
-/// A line for each of the first few nodes.
+/// A line for each of the first few nodes that do any work.
 pub fn node_lines(manifest: &Manifest, handles: &[u32]) -> Vec<String> {
-    at_most(8, handles.iter().filter_map(|&handle| manifest.node(handle)).map(node).collect())
+    at_most(8, workers(handles, manifest).into_iter().map(node).collect())
 }
 
 pub fn at_most(count: usize, mut lines: Vec<String>) -> Vec<String> {
@@ -108,10 +122,10 @@ pub fn at_most(count: usize, mut lines: Vec<String>) -> Vec<String> {
     lines
 }
 
-/// Lines under a label, such as `  module   encoder.0`.
+/// Lines beside a label, such as `  module       encoder.0`.
 pub fn field(label: &str, lines: impl IntoIterator<Item = String>) -> String {
     let labels = std::iter::once(label).chain(std::iter::repeat(""));
-    labels.zip(lines).map(|(label, line)| format!("  {label:<10}{line}\n")).collect()
+    labels.zip(lines).map(|(label, line)| format!("  {label:<LABEL_WIDTH$}{line}\n")).collect()
 }
 
 /// The innermost frame of a Python stack trace, outside PyTorch itself if there is one.

@@ -71,6 +71,11 @@ impl Tolerance {
     }
 }
 
+/// Whether an operator rounds floats to whole steps, so that a change of one bit may become a step.
+pub fn is_quantizer(op: &str) -> bool {
+    matches!(op, "QuantizeLinear" | "DynamicQuantizeLinear")
+}
+
 fn scale(tensor: TensorView<'_>) -> f64 {
     let (mut squares, mut count) = (0.0, 0usize);
     for_each_element(tensor, |x| {

@@ -131,6 +131,8 @@ impl Subject {
 
     /// A plain run, then one with every value tapped.
     fn record(&self) -> Result<Inspector> {
+        // The times of a first run are mostly those of touching new memory.
+        self.run(Run::new())?;
         let mut tracer = Tracer::new(Level::Outputs);
         self.run(Run::traced(&mut tracer))?;
         tracer.set_level(Level::Intermediates);

@@ -40,7 +40,7 @@ fn diff_takes_another_engines_values_from_a_file() {
     let wrong = theirs.array::<f32>("conv2").unwrap().map(|x| x * 1.01).into();
     Tensors::from_iter([("conv2", wrong)]).write(folder.path("wrong.npz")).unwrap();
     let text = folder.run(&format!("diff {DIGITS} --against wrong.npz")).exits(1).stdout;
-    for words in ["is at Conv \"/block2/conv/Conv\"", "module    block2.conv", "fold-scales #"] {
+    for words in ["is at Conv \"/block2/conv/Conv\"", "module       block2.conv", "fold-scales #"] {
         assert!(text.contains(words), "{text}");
     }
     folder.run(&format!("diff {DIGITS} --against wrong.npz --rtol 0.02")).exits(0);

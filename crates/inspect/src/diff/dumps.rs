@@ -11,7 +11,7 @@ use super::{Comparison, DiffOptions, Row, nothing_in_common};
 use crate::inspector::describe;
 use crate::text::counted;
 use crate::values::{Labelled, labelled};
-use crate::{Gap, InspectError, Inspector, merge_handles};
+use crate::{Gap, InspectError, Inspector, is_quantizer, merge_handles};
 
 /// Behind a quantizer that rounded the other way, values differ by about a step of it, so only a
 /// relative error above this is a finding.
@@ -58,8 +58,8 @@ pub fn diff_dumps(
         row.diverges = !options.tolerance.accepts_accumulated(expected, found);
         if let Some(handle) = maker(ours).filter(|_| row.diverges && options.tolerance.is_default())
         {
-            let is_quantizer = row.ops.last().is_some_and(|op| op.ends_with("QuantizeLinear"));
-            if is_quantizer && found.dtype().is_integer() && gap.max_abs <= 1.0 {
+            let quantizes = row.ops.last().is_some_and(|op| is_quantizer(op));
+            if quantizes && found.dtype().is_integer() && gap.max_abs <= 1.0 {
                 rounded.move_to(handle);
                 while rounded.next(Reversed(&graph)).is_some() {}
                 row.diverges = false;

@@ -23,12 +23,12 @@ pub fn verdict(rows: &[Row], block: &Block, against: &str) -> String {
     let mut words = format!("The first divergence from {against} is at {place}.\n");
     words += &field("value", [format!("{:?}", row.value)]);
     words += &field("local", row.local.iter().map(Gap::to_string));
-    words += &field("in all", row.accumulated.iter().map(Gap::to_string));
+    words += &field("accumulated", row.accumulated.iter().map(Gap::to_string));
     words += &origin(row, &manifest);
     words += match (row.at_fault, &row.local) {
         (Some(Side::Theirs), _) => {
-            "On the other side's own inputs, this model's operator and weights give another result\n\
-             than it has: it ran other weights or inputs, or it is at fault.\n"
+            "This run is true to its model. The other side's value is not what this node makes of that\n\
+             side's inputs: it had other weights or model inputs, or it is at fault.\n"
         }
         (None, Some(_)) => {
             "No node is past the tolerance by itself; their errors add up to this.\n"
@@ -89,10 +89,10 @@ fn agreement(rows: &[Row], block: &Block, against: &str) -> String {
 impl Comparison {
     /// The table and the verdict of `pellucid diff`.
     pub fn to_text(&self, options: &TableOptions) -> String {
-        let headings = ["value", "operator", ">local", ">in all", ">SNR dB", ">largest", ""];
+        let headings = ["value", "operator", ">local", ">accum.", ">SNR dB", ">largest", ""];
         let count = self.rows.len();
         let lines = self.rows.iter().enumerate().map(|(index, row)| line(row, count - index));
-        let legend = "Relative errors. local: what the node adds; in all: with what it inherits. \
+        let legend = "Relative errors. local: what the node adds; accumulated: with what it inherits. \
             ~: recomputed.";
         let table = options.table(&headings, lines);
         format!("{legend}\n{table}\n{}", self.verdict)

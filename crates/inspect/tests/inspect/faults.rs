@@ -6,12 +6,11 @@ use pellucid_passes::{Declined, Draft, Outcome, Pass, Patch};
 
 type Core = pellucid_ir::Graph;
 
-pub const WRONG_CONSTANT: Pass = Pass::new("wrong-constant", "", |graph, id| {
-    let [x, _] = operands(graph, id, Func::Mul).and_then(|xs| with_scalar(graph, xs, 1, 0.625))?;
-    let mut draft = Draft::new(graph);
-    let factor = draft.constant(Tensor::scalar(0.63f32));
-    draft.finish_with(Op::Map(Func::Mul), &[x, factor])
-});
+pub const WRONG_CONSTANT: Pass = Pass::new("wrong-constant", "", |g, id| with_factor(g, id, 0.63));
+
+/// This one only rounds otherwise.
+pub const NEXT_CONSTANT: Pass =
+    Pass::new("next-constant", "", |graph, id| with_factor(graph, id, 0.625f32.next_up()));
 
 pub const WRONG_AXIS: Pass = Pass::new("wrong-axis", "", |graph, id| match graph[id].op {
     Op::Softmax(1) => Draft::new(graph).finish_with(Op::Softmax(0), &graph[id].inputs),
@@ -55,6 +54,14 @@ pub const WILD_INDEX: Pass = Pass::new("wild-index", "", |graph, id| match graph
     }
     _ => Err(Declined::NoMatch),
 });
+
+/// Puts `factor` in the place of a factor of 0.625.
+fn with_factor(graph: &Core, id: NodeId, factor: f32) -> Outcome<Patch> {
+    let [x, _] = operands(graph, id, Func::Mul).and_then(|xs| with_scalar(graph, xs, 1, 0.625))?;
+    let mut draft = Draft::new(graph);
+    let factor = draft.constant(Tensor::scalar(factor));
+    draft.finish_with(Op::Map(Func::Mul), &[x, factor])
+}
 
 fn operands<const N: usize>(graph: &Core, id: NodeId, func: Func) -> Outcome<[NodeId; N]> {
     let matches = matches!(graph[id].op, Op::Map(found) if found == func);

@@ -144,6 +144,28 @@ fn no_tolerance_finds_the_first_rewrite_that_changes_a_bit() {
 }
 
 #[test]
+fn bisect_tells_a_fault_from_rounding_that_a_quantizer_amplifies() {
+    let mut graph = GraphBuilder::new();
+    let x = graph.input("x", DType::F32, [2]);
+    let [factor, step] = [0.625f32, 1.0].map(|number| graph.constant(Tensor::scalar(number)));
+    let product = graph.op("Mul", [x, factor]);
+    let y = graph.op("QuantizeLinear", [product, step]);
+    let graph = graph.finish([("y", y)]).unwrap();
+    // The first product is 2.5, on the edge between two steps.
+    let inputs = Tensors::from_iter([("x", Tensor::vector(vec![4f32, 8.0]))]);
+    let bisect = |pass, tolerance| {
+        let hunt = Hunt::new(&spoiled(&graph, &[pass]), &inputs.as_inputs()).unwrap();
+        hunt.tolerance(tolerance).bisect().unwrap()
+    };
+    let rounding = bisect(NEXT_CONSTANT, Tolerance::default());
+    assert_eq!(rounding.finding, Finding::Passes);
+    assert!(rounding.to_string().contains("largest 1"), "{rounding}");
+    let culprit = |pass, tolerance| bisect(pass, tolerance).culprit.unwrap().pass;
+    assert_eq!(culprit(NEXT_CONSTANT, Tolerance::new(0.01, 0.0)), "next-constant");
+    assert_eq!(culprit(WRONG_CONSTANT, Tolerance::default()), "wrong-constant");
+}
+
+#[test]
 fn a_fault_in_a_late_trip_of_a_loop_is_found() {
     let mut graph = GraphBuilder::new();
     let x = graph.input("x", DType::F32, [3, WIDTH]);
@@ -218,7 +240,8 @@ fn a_fault_in_an_exported_program_is_traced_to_its_module_and_line() {
     };
     assert!(diff(&[]).first_divergence.is_none(), "{}", diff(&[]));
     let verdict = diff(&[relu_is_abs]).verdict;
-    for words in ["aten.relu.default", "module    block", "transformer.py\", line ", "_ff_block"] {
+    for words in ["aten.relu.default", "module       block", "transformer.py\", line ", "_ff_block"]
+    {
         assert!(verdict.contains(words), "{verdict}");
     }
     assert_eq!(find(&graph, &inputs, &[relu_is_abs]).1, ["Relu"]);

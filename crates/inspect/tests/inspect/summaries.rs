@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use pellucid_etdump::manifest::{Kernel, Node, Value};
 use pellucid_etdump::{Dump, Location, Manifest, Writer};
+use pellucid_inspect::text::{elide, table};
 use pellucid_inspect::{DiffOptions, Inspector, SortKey, TableOptions, diff_dumps};
 use pellucid_tensor::{Tensor, files};
 use serde_json::{Value as Json, json};
@@ -141,4 +142,18 @@ fn dumps_that_were_fused_differently_meet_where_their_groups_end() {
         (vec![2, 3, 4], ["MatMul", "Add", "Add"].map(String::from).into())
     );
     assert_eq!(first.operators(&[2, 3]), ["MatMul", "Add"]);
+}
+
+#[test]
+fn a_shortened_name_keeps_its_layer_and_its_end() {
+    let name = "/encoder/layer.11/intermediate/dense/MatMul";
+    assert_eq!(elide(name, 26), "…/layer.11…te/dense/MatMul");
+    assert_eq!(elide("/embeddings/word_embeddings/Gather", 20), "/embeddi…ings/Gather");
+    assert!((3..50).all(|width| elide(name, width).chars().count() == width.min(name.len())));
+}
+
+#[test]
+fn a_row_takes_one_line_even_beside_an_empty_column() {
+    let text = table(&["name", ">count", ""], [vec!["x".repeat(200), "1".into(), "".into()]]);
+    assert_eq!(text.lines().count(), 2, "{text}");
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use pellucid_etdump::Manifest;
-use pellucid_inspect::{Trial, first_failing};
+use pellucid_inspect::{Trial, first_failing, is_quantizer};
 
 use super::{Against, Bisection, Culprit, DiffOptions, Finding, Hunt, InspectError, Progress};
 use super::{Gap, Subject, Tolerance, is_fault};
@@ -16,27 +16,45 @@ const NO_LIMIT: usize = 1_000_000_000;
 impl Hunt<'_> {
     /// Finds the first rewrite after which the outputs differ from those of the unoptimized run,
     /// in about log2(N) compilations. A tolerance of zero finds the first that changes a bit.
+    ///
+    /// A quantizer turns a change of one bit into a whole step. So under the default tolerance, the
+    /// outputs of a model that has one differ only if [`diff`](Self::diff) blames a node too.
     pub fn bisect(&mut self) -> Result<Bisection> {
         let (search, tolerance) = (Search::new(&self.subject)?, self.options.tolerance);
         let unoptimized = search.variant(&search.setting(0))?;
         let expected = unoptimized.run(Run::new())?;
-        let mut check = |setting: &Setting| match search.variant(setting)?.run(Run::new()) {
-            Ok(outputs) => Ok(differences(&expected, &outputs, tolerance)),
-            Err(error) if is_fault(&error) => Ok(Some(vec![error.to_string()])),
-            Err(error) => Err(error),
+        let quantizes = search.manifest.nodes.iter().any(|node| is_quantizer(&node.op));
+        let (options, mut rounding) = (DiffOptions::default(), Vec::new());
+        let mut check = |setting: &Setting| {
+            let variant = search.variant(setting)?;
+            let lines = match variant.run(Run::new()) {
+                Ok(outputs) => differences(&expected, &outputs, tolerance),
+                Err(error) if is_fault(&error) => return Ok(Some(vec![error.to_string()])),
+                Err(error) => return Err(error),
+            };
+            if lines.is_some() && quantizes && tolerance.is_default() {
+                let found = variant.diff(&Against::Reference, &options, &mut |_| {})?;
+                if found.first_divergence.is_none() {
+                    rounding = lines.unwrap_or_default();
+                    return Ok(None);
+                }
+            }
+            Ok(lines)
         };
         let mut bisection = match check(&search.setting(search.limit))? {
             Some(_) => search.narrow(&search.manifest, &mut check, &mut self.progress)?,
             None => Bisection::new(Finding::Passes, search.manifest.rewrites.len(), 0),
         };
         bisection.trials += 1;
+        if bisection.finding == Finding::Passes {
+            bisection.evidence = rounding;
+        }
 
         // The user's tolerance is for rewrites; under none at all, the reference always differs.
         (self.progress)(Progress::new("running the reference", 0, 1));
         let run = Run::new().interrupted_by(unoptimized.case.interrupt.clone());
         let reference = unoptimized.model.graph().interpret_with(&unoptimized.inputs(), run)?;
         if differences(&reference, &expected, Tolerance::default()).is_some() {
-            let options = DiffOptions::default();
             let found = unoptimized.diff(&Against::Reference, &options, &mut self.progress)?;
             bisection.unoptimized_divergence = found.first_divergence.map(|_| found.verdict);
         }
@@ -165,8 +183,8 @@ impl<'a> Search<'a> {
         variables
     }
 
-    /// Finds the culprit among the rewrites of `manifest`, given that the check passes with none of them and fails
-    /// with all.
+    /// Finds the culprit among the rewrites of `manifest`, given that the check passes with none of
+    /// them and fails with all.
     fn narrow(
         &self,
         manifest: &Manifest,
