@@ -34,6 +34,14 @@ switches *models: _venv _release
 taps *models: _venv _release
     {{ python }} scripts/zoo/taps.py target/zoo {{ binary }} {{ models }}
 
+# Check that diff and bisect raise no false alarm on the zoo, and find a 1% error: [MODEL ...]
+hunts *models: _venv _release
+    {{ python }} scripts/zoo/hunts.py target/zoo {{ binary }} {{ models }}
+
+# Test the HTML report in headless Chromium, which must be installed: [MODEL INPUTS]
+report *args: _release
+    scripts/report/run {{ binary }} {{ args }}
+
 # Print what recording costs over a plain run, on minilm and resnet18
 tap-cost threads="1": _release
     target/release/tap-cost {{ threads }}
