@@ -221,8 +221,11 @@ macro_rules! primitives {
 
 macro_rules! halves {
     ($($t:ty: $dtype:ident),*) => {$(
-        element!($t, $dtype, <$t>::to_f64, <$t>::from_f64, |x| <$t>::to_f64(x) as i128,
-            |x| <$t>::from_f64(x as f64), bytemuck::pod_read_unaligned);
+        // Through `f32`, as generated code goes. `half` ignores the low bits of an `f64`, and so
+        // takes numbers just above a tie for ties.
+        element!($t, $dtype, <$t>::to_f64, |x| <$t>::from_f32(x as f32),
+            |x| <$t>::to_f64(x) as i128, |x| <$t>::from_f32(x as f32),
+            bytemuck::pod_read_unaligned);
     )*};
 }
 

@@ -149,8 +149,8 @@ impl Tensor {
         self.view().to_f64()
     }
 
-    /// Converts each element. Floats round to nearest; integers wrap; a float becomes the integer
-    /// towards zero, saturating, and NaN becomes 0.
+    /// Converts each element. Floats round to nearest, 16-bit ones by way of `f32`; integers wrap;
+    /// a float becomes the integer towards zero, saturating, and NaN becomes 0.
     pub fn cast(&self, dtype: DType) -> Self {
         if dtype == self.dtype {
             return self.clone();

@@ -1,2 +1,3 @@
+mod casts;
 mod dim;
 mod files;
