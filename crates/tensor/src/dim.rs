@@ -299,23 +299,25 @@ impl Dim {
         }
     }
 
-    fn plus(&self, other: &Dim) -> Option<Dim> {
-        if let (Dim::Const(a), Dim::Const(b)) = (self, other) {
-            return a.checked_add(*b).map(Dim::Const);
+    /// `self + times * other`, where `times` may be wider than a constant.
+    pub fn plus_multiple(&self, times: i128, other: &Dim) -> Option<Dim> {
+        if let (&Dim::Const(a), &Dim::Const(b)) = (self, other) {
+            return Some(times.checked_mul(b.into())?.checked_add(a.into())?.into_dim());
         }
         let mut terms = self.terms()?;
         for (atoms, coefficient) in other.terms()? {
             let sum = terms.entry(atoms).or_default();
-            *sum = sum.checked_add(coefficient)?;
+            *sum = sum.checked_add(times.checked_mul(coefficient)?)?;
         }
         Some(Dim::from_terms(terms))
     }
 
+    fn plus(&self, other: &Dim) -> Option<Dim> {
+        self.plus_multiple(1, other)
+    }
+
     fn minus(&self, other: &Dim) -> Option<Dim> {
-        match (self, other) {
-            (Dim::Const(a), Dim::Const(b)) => a.checked_sub(*b).map(Dim::Const),
-            _ => self.plus(&other.times(&Dim::Const(-1))?),
-        }
+        self.plus_multiple(-1, other)
     }
 
     fn times(&self, other: &Dim) -> Option<Dim> {

@@ -166,11 +166,12 @@ impl<'a> Scanner<'a> {
     pub fn dim(&mut self) -> Parsed<Dim> {
         let mut sum = Dim::ZERO;
         loop {
-            let mut term = self.factor()?;
+            let (coefficient, mut term) = self.factor()?;
             while self.eat("*") {
-                term = term * self.factor()?;
+                let (times, factor) = self.factor()?;
+                term = term * Dim::ZERO.plus_multiple(times, &factor).unwrap_or(Dim::Overflow);
             }
-            sum = sum + term;
+            sum = sum.plus_multiple(coefficient, &term).unwrap_or(Dim::Overflow);
             if sum == Dim::Overflow {
                 return Err(self.error("expected a size that can be represented"));
             }
@@ -180,11 +181,12 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    fn factor(&mut self) -> Parsed<Dim> {
+    /// A coefficient, which may pass 64 bits, and what it multiplies.
+    fn factor(&mut self) -> Parsed<(i128, Dim)> {
         let sign = if self.eat("-") { -1 } else { 1 };
         if self.rest.starts_with(|c: char| c.is_ascii_digit()) {
-            let signed = |digits: &str| i64::try_from(digits.parse::<i128>().ok()? * sign).ok();
-            return self.word("a 64-bit integer", signed).map(Dim::Const);
+            let magnitude = self.word("a 128-bit integer", |digits| digits.parse::<i128>().ok())?;
+            return Ok((sign * magnitude, Dim::ONE));
         }
         let symbol = self.symbol()?;
         let function = match &*symbol.name {
@@ -192,10 +194,10 @@ impl<'a> Scanner<'a> {
             "min" if self.eat("(") => Dim::minimum,
             "max" if self.eat("(") => Dim::maximum,
             "broadcast" if self.eat("(") => Dim::broadcast,
-            _ => return Ok(Dim::from(symbol) * sign as i64),
+            _ => return Ok((sign, symbol.into())),
         };
         let (a, b) = self.nested(Self::pair)?;
-        Ok(function(&a, &b) * sign as i64)
+        Ok((sign, function(&a, &b)))
     }
 
     /// Two sizes and the closing parenthesis.

@@ -114,3 +114,9 @@ fn a_drawing_has_clusters_and_keeps_names_as_text() {
     assert!(drawing.contains("subgraph cluster_nk0 { label=\"kernel\"; n5; n6; }"), "{drawing}");
     assert!(drawing.contains(r#"\"]; x -> y [label=\"\\N&amp;lt;�""#), "{drawing}");
 }
+
+#[test]
+fn a_coefficient_past_64_bits_prints_as_it_parses() {
+    let text = "%0: f32[n] = input\n%1: i64[1] = dims [-9223372036854775809*n+9223372036854775809]\nreturn %1\n";
+    assert_eq!(text.parse::<Graph>().unwrap().to_string(), text);
+}
