@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use pellucid_codegen::Listing;
 use pellucid_lower::Cause;
 use pellucid_passes::{graph_debug, graph_dump};
+use pellucid_reference::Interpreter;
 use pellucid_source::{Declared, Interrupt, Model};
 use pellucid_tensor::{Tensor, TensorView};
 use smallvec::SmallVec;
@@ -151,10 +152,15 @@ impl Engine {
         let (schedule, selection) = plan.variant(&self.compiler, taps, pairs)?;
         let held = Carried::for_schedule(held, &schedule)?;
         let arguments = self.arguments(inputs, &held);
-        let limits = self.options.limits;
+        let interpreter = || {
+            let interpreter = Interpreter::new(&self.model).limits(self.options.limits);
+            interpreter.interrupt(interrupt.cloned().unwrap_or_default())
+        };
         let mut context = Context {
             watcher: observer
-                .map(|observer| Watcher::begin(observer, &plan, &schedule, &selection, limits))
+                .map(|observer| {
+                    Watcher::begin(observer, &plan, &schedule, &selection, interpreter())
+                })
                 .transpose()?,
             caches: held.iter().map(|(_, carried)| carried.cache()).collect(),
             ..context()

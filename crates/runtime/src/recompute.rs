@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use pellucid_reference::{Cause, Interpreter};
-use pellucid_source::{Limits, Model, ValueId};
+use pellucid_source::{Model, ValueId};
 use pellucid_tensor::{Tensor, TensorView};
 use rustc_hash::FxHashMap;
 
@@ -56,11 +56,11 @@ pub(crate) struct Recomputer<'a> {
 }
 
 impl<'a> Recomputer<'a> {
-    pub fn new(recipes: &'a Recipes, model: &'a Model, limits: Limits) -> Self {
+    pub fn new(recipes: &'a Recipes, model: &'a Model, interpreter: Interpreter<'a>) -> Self {
         let mut this = Self {
             recipes,
             model,
-            interpreter: Interpreter::new(model).limits(limits),
+            interpreter,
             pending: recipes.recipes.iter().map(|_| BTreeMap::new()).collect(),
             ready: VecDeque::new(),
             newest: FxHashMap::default(),

@@ -9,7 +9,8 @@ use std::time::Instant;
 
 use pellucid_etdump::Manifest;
 use pellucid_ir::Location;
-use pellucid_source::{Limits, Node, ValueId};
+use pellucid_reference::Interpreter;
+use pellucid_source::{Node, ValueId};
 use pellucid_tensor::{Tensor, TensorView};
 use regex::Regex;
 use rustc_hash::FxHashSet;
@@ -203,14 +204,14 @@ impl<'a> Watcher<'a> {
         plan: &'a Plan,
         schedule: &Schedule,
         selection: &'a Selection,
-        limits: Limits,
+        interpreter: Interpreter<'a>,
     ) -> Result<Self, Error> {
         let describe = || Arc::new(manifest::describe_schedule(plan, schedule));
         observer.begin(match schedule.growths.is_empty() {
             true => plan.manifest(),
             false => selection.manifest.get_or_init(describe),
         });
-        let recomputer = Recomputer::new(&selection.recipes, &plan.model, limits);
+        let recomputer = Recomputer::new(&selection.recipes, &plan.model, interpreter);
         let mut this =
             Self { observer, wanted: &selection.wanted, recomputer, start: Instant::now() };
         this.recompute()?;
