@@ -13,6 +13,9 @@ use crate::dice::Dice;
 /// The passes that may change a result's rounding.
 const REGROUPING: &[&str] = &["attention", "fold-scales", "gelu", "layer-norm", "rms-norm", "silu"];
 
+/// With only smaller tensors, kernels stay on one thread, so a model with more would show nothing.
+const LEAST_SHARED: usize = 2000;
+
 /// How a graph is compiled.
 #[derive(Clone, Debug)]
 pub struct Setup {
@@ -68,7 +71,10 @@ impl Setup {
         let graph = case.graph().map_err(failed("building"))?;
         let compile = |threads| Model::new(&graph, &self.options().threads(threads));
         let alone = compile(1).map_err(failed("compiling"))?;
-        let shared = compile(self.threads).map_err(failed("compiling"))?;
+        let shared = match case.values.iter().any(|value| value.tensor.len() >= LEAST_SHARED) {
+            true => compile(self.threads).map_err(failed("compiling"))?,
+            false => alone.clone(),
+        };
         let mut dice = Dice::new(self.seed);
         let last = case.steps.len() as u32;
         let some = (1..=last).filter(|_| dice.chance(0.3)).map(|n| Tap::Handles(n..=n)).collect();

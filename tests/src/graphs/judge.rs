@@ -24,8 +24,15 @@ const ARITHMETIC: &str = "Add Sub Mul Div";
 /// Exact but for the sign of a zero, which ONNX leaves open.
 const EXTREMA: &str = "Clip GlobalMaxPool Max MaxPool Min ReduceMax ReduceMin Relu Sign";
 /// These round inside, at the size of their operands, where no nudge reaches.
-const COMPOSITE: &str = "GRU GridSample If LSTM Loop RNN Resize Scan";
-const WEIGHING: &str = "Attention GridSample Resize";
+const COMPOSITE: &str = "GRU GridSample GroupNormalization If InstanceNormalization LSTM
+    LayerNormalization Loop MeanVarianceNormalization RNN Resize Scan";
+/// These add many terms or squares, in an order that is theirs to choose, and in `f32` at least.
+const SUMMING: &str =
+    "Attention AveragePool Conv ConvTranspose CumSum Einsum Gemm GlobalAveragePool
+    GlobalLpPool GroupNormalization InstanceNormalization LRN LayerNormalization LpNormalization
+    LpPool MatMul MeanVarianceNormalization RMSNormalization ReduceL1 ReduceL2 ReduceLogSum
+    ReduceMean ReduceSum ReduceSumSquare";
+const WEIGHING: &str = "Attention ConvTranspose GridSample Resize";
 const QUANTIZERS: &str = "DynamicQuantizeLinear QLinearConv QLinearMatMul QuantizeLinear";
 const JUMPS: &str = "ArgMax ArgMin Cast CastLike Ceil Equal Floor Greater GreaterOrEqual Hardmax
     Less LessOrEqual Mod NonZero Round Shrink Sign ThresholdedRelu TopK";
@@ -52,6 +59,11 @@ fn epsilon(dtype: DType) -> f64 {
         DType::F64 => f64::EPSILON,
         _ => 0.0,
     }
+}
+
+/// The largest finite magnitude, and at least 1.
+fn largest(values: &[f64]) -> f64 {
+    values.iter().filter(|x| x.is_finite()).fold(1.0, |most: f64, x| most.max(x.abs()))
 }
 
 /// The same bits, where any NaN is as good as another.
@@ -140,13 +152,18 @@ impl Judge<'_> {
             }
         } else {
             let level = f64::from(among(QUANTIZERS, step.op) && dtype.is_integer());
-            let floor = level + SLACK * unit * self.scale(&region, &wants, known);
+            let summed = self.operands(&region, SUMMING, known).map(|x| x.len()).max().unwrap_or(0);
+            let drift = unit.min(f32::EPSILON.into()) * (summed as f64).sqrt();
+            let floor = level + SLACK * (unit + drift) * self.scale(&region, &wants, known);
             let slack = |i: usize| floor + SLACK * unit * wants[i].abs();
             let near = |i: usize| {
                 gots[i] == wants[i]
                     || (wants[i].is_finite() && (gots[i] - wants[i]).abs() <= slack(i))
             };
             off.retain(|&i| !near(i));
+            if self.may_overflow(&region, known) {
+                off.clear();
+            }
             if self.spreads_nan(&region, known) {
                 off.retain(|&i| gots[i].is_finite() && wants[i].is_finite() && region.len() == 1);
             }
@@ -182,14 +199,28 @@ impl Judge<'_> {
         }
     }
 
+    /// The float operands of those steps whose operator is one of `ops`.
+    fn operands(
+        &self,
+        region: &[&Step],
+        ops: &str,
+        known: &HashMap<Id, Tensor>,
+    ) -> impl Iterator<Item = Tensor> {
+        let reads = region.iter().filter(|step| among(ops, step.op)).flat_map(|step| step.reads());
+        reads.map(|id| self.value(known, id)).filter(|operand| operand.dtype().is_float())
+    }
+
+    /// Whether a partial sum or a square may overflow `f32`, which the reference's `f64` does not.
+    fn may_overflow(&self, region: &[&Step], known: &HashMap<Id, Tensor>) -> bool {
+        self.operands(region, SUMMING, known).any(|operand| {
+            let bound = if operand.dtype() == DType::F64 { f64::MAX } else { f32::MAX.into() };
+            largest(&operand.to_f64()).powi(2) * operand.len() as f64 > bound
+        })
+    }
+
     /// The size below which errors count as absolute.
     fn scale(&self, region: &[&Step], wants: &[f64], known: &HashMap<Id, Tensor>) -> f64 {
-        let largest = |values: &[f64]| {
-            values.iter().filter(|x| x.is_finite()).fold(1.0, |most: f64, x| most.max(x.abs()))
-        };
-        let composite = region.iter().filter(|step| among(COMPOSITE, step.op));
-        let operands = composite.flat_map(|step| step.reads()).map(|id| self.value(known, id));
-        let floats = operands.filter(|operand| operand.dtype().is_float());
+        let floats = self.operands(region, COMPOSITE, known);
         let of_operands = floats.map(|operand| largest(&operand.to_f64())).reduce(f64::max);
         match of_operands {
             _ if self.mixes_pixels(region) => 8.0 * largest(wants),

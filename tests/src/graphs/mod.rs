@@ -29,12 +29,12 @@ pub fn compare(count: u64) {
 
 /// Tests the graph of one seed. A failure is reported on the smallest graph that still shows it.
 ///
-/// Of three seeds, one has guard pages behind its buffers, one before them, and one has the
+/// Of five seeds, one has guard pages behind its buffers, one before them, and the others have the
 /// memory plan that users get.
 fn test(seed: u64, tally: &mut Tally) -> Result<(), String> {
     let (case, setup) = (Case::draw(seed), Setup::draw(seed));
     let check = |case: &Case, tally: &mut Tally| {
-        caught(|| match seed % 3 {
+        caught(|| match seed % 5 {
             0 => guarded(Side::Back, || setup.check(case, tally)),
             1 => guarded(Side::Front, || setup.check(case, tally)),
             _ => setup.check(case, tally),

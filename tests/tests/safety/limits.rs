@@ -113,6 +113,15 @@ fn a_zip_file_is_refused_before_it_expands() {
 }
 
 #[test]
+fn a_model_is_read_once_so_it_may_be_a_pipe() {
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    writer.write_all(&graph(|g, x| g.op("Neg", [x])).to_onnx()).unwrap();
+    drop(writer);
+    let path = format!("/dev/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&reader));
+    assert_eq!(Graph::load(path).unwrap().nodes().len(), 1);
+}
+
+#[test]
 fn huge_sizes_are_refused_before_anything_is_allocated() {
     // A column of `i32::MAX` floats is within the default limit, and would really be made.
     let mut limits = Limits::default();
