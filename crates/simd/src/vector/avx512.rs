@@ -111,12 +111,14 @@ impl Vector for Avx512 {
             let odd = _mm512_madd_epi16(_mm512_srli_epi16::<8>(a), _mm512_srai_epi16::<8>(b));
             self.add_i32(Self::from_bits(even)).add_i32(Self::from_bits(odd))
         }
-        fn dot_small_bytes<const N: usize>(self, a: [Self; N], b: [Self; N]) -> Self {
-            let mut pairs = _mm512_set1_epi16(0);
-            for i in 0..N {
-                pairs = _mm512_add_epi16(pairs, _mm512_maddubs_epi16(a[i].bits(), b[i].bits()));
-            }
-            self.add_i32(Self::from_bits(_mm512_madd_epi16(pairs, _mm512_set1_epi16(1))))
+        fn dot_byte_pairs(self, a: Self, b: Self) -> Self {
+            Self::from_bits(_mm512_add_epi16(self.bits(), _mm512_maddubs_epi16(a.bits(), b.bits())))
+        }
+        fn dot_halves(self, a: Self, b: Self) -> Self {
+            self.add_i32(Self::from_bits(_mm512_madd_epi16(a.bits(), b.bits())))
+        }
+        fn mul_halves(self, other: Self) -> Self {
+            Self::from_bits(_mm512_mullo_epi16(self.bits(), other.bits()))
         }
     }
 }

@@ -145,18 +145,15 @@ pub(crate) trait Vector: Lanes {
     /// Adds to each `i32` the dot product of the lane's four `u8` in `a` and four `i8` in `b`.
     fn dot_bytes(self, a: Self, b: Self) -> Self;
 
-    /// [`Vector::dot_bytes`] of each `a` and `b`, given that in each half of a lane the products
-    /// sum within an `i16`.
-    #[inline(always)]
-    fn dot_small_bytes<const N: usize>(mut self, a: [Self; N], b: [Self; N]) -> Self {
-        for i in 0..N {
-            self = self.dot_bytes(a[i], b[i]);
-        }
-        self
-    }
+    /// Adds to each `i16`, wrapping, the dot product of its two `u8` in `a` and two `i8` in `b`,
+    /// which must fit one.
+    fn dot_byte_pairs(self, a: Self, b: Self) -> Self;
+    /// Adds to each `i32` the dot product of the lane's two `i16` in `a` and in `b`.
+    fn dot_halves(self, a: Self, b: Self) -> Self;
+    /// The low bits of the product of each `i16`.
+    fn mul_halves(self, other: Self) -> Self;
 
-    /// Whether this CPU has one instruction for [`Vector::dot_bytes`], or nothing to gain from
-    /// [`Vector::dot_small_bytes`].
+    /// Whether this CPU has one instruction for [`Vector::dot_bytes`].
     fn has_fused_dot() -> bool {
         false
     }

@@ -29,6 +29,13 @@ intrinsics! {
     #[unsafe] fn load_words(src: *const u16) -> [uint16x4_t; 2] {
         src.cast::<[uint16x4_t; 2]>().read_unaligned()
     }
+    // Of the `u8` in `a` and the `i8` in `b`: the even bytes', then the odd ones'.
+    #[unsafe] fn byte_products(a: float32x4_t, b: float32x4_t) -> [int16x8_t; 2] {
+        let (a, b) = (vreinterpretq_u16_f32(a), vreinterpretq_s16_f32(b));
+        let a_even = vreinterpretq_s16_u16(vandq_u16(a, vdupq_n_u16(0xff)));
+        let a_odd = vreinterpretq_s16_u16(vshrq_n_u16::<8>(a));
+        [vmulq_s16(a_even, vshrq_n_s16::<8>(vshlq_n_s16::<8>(b))), vmulq_s16(a_odd, vshrq_n_s16::<8>(b))]
+    }
     #[unsafe] fn transpose(rows: *const *const f32, at: usize) -> [float32x4_t; 4] {
         let (a, b) = (load_four((*rows).add(at)), load_four((*rows.add(1)).add(at)));
         let (c, d) = (load_four((*rows.add(2)).add(at)), load_four((*rows.add(3)).add(at)));
@@ -91,12 +98,26 @@ impl Vector for Neon {
         fn mul_i32(self, other: Self) -> Self { bit_halves!(a = self, b = other => vmulq_u32(a, b)) }
         fn dot_bytes(self, a: Self, b: Self) -> Self {
             halves!(sum = self, a = a, b = b => {
-                let (a, b) = (vreinterpretq_u16_f32(a), vreinterpretq_s16_f32(b));
-                let a_even = vreinterpretq_s16_u16(vandq_u16(a, vdupq_n_u16(0xff)));
-                let a_odd = vreinterpretq_s16_u16(vshrq_n_u16::<8>(a));
-                let even = vmulq_s16(a_even, vshrq_n_s16::<8>(vshlq_n_s16::<8>(b)));
-                let odd = vmulq_s16(a_odd, vshrq_n_s16::<8>(b));
+                let [even, odd] = byte_products(a, b);
                 vreinterpretq_f32_s32(vpadalq_s16(vpadalq_s16(vreinterpretq_s32_f32(sum), even), odd))
+            })
+        }
+        fn dot_byte_pairs(self, a: Self, b: Self) -> Self {
+            halves!(sum = self, a = a, b = b => {
+                let [even, odd] = byte_products(a, b);
+                vreinterpretq_f32_s16(vaddq_s16(vaddq_s16(vreinterpretq_s16_f32(sum), even), odd))
+            })
+        }
+        fn dot_halves(self, a: Self, b: Self) -> Self {
+            self.add_i32(halves!(a = a, b = b => {
+                let (a, b) = (vreinterpretq_s16_f32(a), vreinterpretq_s16_f32(b));
+                let low = vmull_s16(vget_low_s16(a), vget_low_s16(b));
+                vreinterpretq_f32_s32(vpaddq_s32(low, vmull_high_s16(a, b)))
+            }))
+        }
+        fn mul_halves(self, other: Self) -> Self {
+            halves!(a = self, b = other => {
+                vreinterpretq_f32_s16(vmulq_s16(vreinterpretq_s16_f32(a), vreinterpretq_s16_f32(b)))
             })
         }
     }

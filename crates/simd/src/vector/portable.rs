@@ -72,10 +72,6 @@ impl Vector for Portable {
         body()
     }
 
-    fn has_fused_dot() -> bool {
-        true
-    }
-
     binary!(bits: mul_i32 u32::wrapping_mul);
 
     #[inline(always)]
@@ -128,5 +124,37 @@ impl Vector for Portable {
             (0..4).fold(0i32, |sum, j| sum.wrapping_add(i32::from(a[j]) * i32::from(b[j] as i8)))
         };
         self.add_i32(lanes!(i => f32::from_bits(dot(a.0[i], b.0[i]) as u32)))
+    }
+
+    #[inline(always)]
+    fn dot_byte_pairs(self, a: Self, b: Self) -> Self {
+        let dot =
+            |a: i16, b: i16| ((a & 255) * (b << 8 >> 8)).wrapping_add((a >> 8 & 255) * (b >> 8));
+        self.zip_halves(a.zip_halves(b, dot), i16::wrapping_add)
+    }
+
+    #[inline(always)]
+    fn dot_halves(self, a: Self, b: Self) -> Self {
+        let dot = |a: i32, b: i32| {
+            ((a << 16 >> 16) * (b << 16 >> 16)).wrapping_add((a >> 16) * (b >> 16))
+        };
+        self.add_i32(lanes!(i => f32::from_bits(dot(a.0[i].to_bits() as i32, b.0[i].to_bits() as i32) as u32)))
+    }
+
+    #[inline(always)]
+    fn mul_halves(self, other: Self) -> Self {
+        self.zip_halves(other, i16::wrapping_mul)
+    }
+}
+
+impl Portable {
+    /// Combines each `i16` of two vectors.
+    #[inline(always)]
+    fn zip_halves(self, other: Self, combine: impl Fn(i16, i16) -> i16) -> Self {
+        let half = |i: usize, shift: u32| {
+            let [a, b] = [self.0[i], other.0[i]].map(|lane| (lane.to_bits() >> shift) as i16);
+            u32::from(combine(a, b) as u16) << shift
+        };
+        lanes!(i => f32::from_bits(half(i, 0) | half(i, 16)))
     }
 }

@@ -5,10 +5,10 @@ use crate::harness::*;
 #[test]
 fn is_exact() {
     let mut random = Random(7);
-    for _ in 0..200 {
+    for _ in 0..300 {
         let (m, k, n) = (
-            random.pick(&[0, 1, 3, 4, 9, 150]),
-            random.pick(&[0, 1, 4, 7, 32, 67]),
+            random.pick(&[0, 1, 3, 6, 9, 146]),
+            random.pick(&[0, 1, 4, 7, 64, 67, 200]),
             random.pick(&[0, 1, 9, 16, 45, 270]),
         );
         let (a_signed, signed) = (random.coin(), random.coin());
@@ -22,13 +22,26 @@ fn is_exact() {
             &[-32, -32, -33],
             &[0, 1, -9, 20, 31, 70],
             &[-65, -64],
+            &[32],
+            &[-32],
             &[-128, 127, 3, -77],
         ]);
         let flip = if signed { 0 } else { 128 };
         let (strides, len) = random.layout([k, n]);
-        let a: Vec<u8> = (0..m * k).map(|_| random.pick(&[255, 127, 128, 0, 31])).collect();
+        // 32 products of 32 by 32 are just past 16 bits.
+        let distances = random.pick(&[
+            &[255, 127, 128, 0, 31][..],
+            &[31],
+            &[32],
+            &[224],
+            &[223, 224],
+            &[0, 3, 250],
+        ]);
+        let zero_byte = random.below(256) as u8;
+        let a: Vec<u8> =
+            (0..m * k).map(|_| zero_byte.wrapping_add(random.pick(distances))).collect();
         let b: Vec<u8> = (0..len).map(|_| random.pick::<i8>(choices) as u8 ^ flip).collect();
-        let a_zero = value(random.below(256) as u8, a_signed);
+        let a_zero = value(zero_byte, a_signed);
         let zeros: Vec<i32> =
             (0..random.pick(&[0, 1, n])).map(|_| value(random.below(256) as u8, signed)).collect();
         let expected: Vec<i32> = (0..m * n)
