@@ -36,6 +36,7 @@ pub use isa::{Isa, UnknownIsa};
 pub use job::{Job, Tile};
 pub use matmul::{BatchAxis, MatMul, MatMulOperands, Rhs};
 pub use matrix::Matrix;
+pub use microkernel::Bounds;
 pub use pack::PackedMatrix;
 pub use strip::{Function, Strip, strip};
 pub use width::{Width, narrowest, narrowest_of};

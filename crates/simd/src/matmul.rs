@@ -149,6 +149,7 @@ impl<'a> MatMul<'a> {
                 c,
                 c_stride: n as isize,
                 start: if depth.start == 0 { Start::Zero } else { Start::Output },
+                bounds: None,
                 next,
             };
             // SAFETY: the block lies within the operands, and `scratch` holds its panel.

@@ -12,6 +12,17 @@ use crate::width::Stored;
 /// The rows of a full register tile.
 pub(crate) const TILE_ROWS: usize = 6;
 
+/// The least and the greatest value to store, neither of them NaN. A NaN result stays one.
+pub type Bounds = Option<[f32; 2]>;
+
+#[inline(always)]
+pub(crate) fn clamp<V: Vector>(x: V, bounds: Bounds) -> V {
+    match bounds {
+        Some([least, greatest]) => x.at_least(x.constant(least)).at_most(x.constant(greatest)),
+        None => x,
+    }
+}
+
 /// `c = start + a * b`, for a stack of register tiles.
 #[derive(Clone, Copy)]
 pub(crate) struct Stack {
@@ -23,6 +34,7 @@ pub(crate) struct Stack {
     pub start: *const f32,
     pub start_stride: isize,
     pub depth: usize,
+    pub bounds: Bounds,
     /// The columns of `c` in the last vector. Those of `b` are all read.
     pub last_lanes: usize,
     /// What to prefetch meanwhile, and how many bytes of it for every two steps of the depth.
@@ -161,6 +173,11 @@ impl Stack {
                 (at, b) = (at.wrapping_add(col_stride), b.from(1, 0));
             }
             self.ahead = ahead;
+            if self.bounds.is_some() {
+                for sum in sums.as_flattened_mut() {
+                    *sum = clamp(*sum, self.bounds);
+                }
+            }
             for row in sums {
                 for v in 0..VECTORS {
                     row[v]

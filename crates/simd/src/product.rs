@@ -2,7 +2,7 @@
 
 use crate::isa::dispatch;
 use crate::job::Split;
-use crate::microkernel::{Stack, TILE_ROWS};
+use crate::microkernel::{Bounds, Stack, TILE_ROWS};
 use crate::pack::{Panels, pack_panel};
 use crate::vector::{MAX_PANEL, Vector};
 use crate::width::{F32, convert, with_width};
@@ -54,6 +54,7 @@ pub(crate) struct Product {
     pub c: *mut f32,
     pub c_stride: isize,
     pub start: Start,
+    pub bounds: Bounds,
     /// The packed panel that the next product will begin with, if that is known.
     pub next: Option<*const u8>,
 }
@@ -128,15 +129,27 @@ impl Product {
 
     #[inline(always)]
     fn stack(&self, col: usize, b: Panels, last_lanes: usize) -> Stack {
-        let Product { a, c_stride, depth, .. } = *self;
+        let Product { a, c_stride, depth, bounds, .. } = *self;
         let c = self.c.wrapping_add(col);
         let (start, start_stride) = match self.start {
             Start::Zero => (std::ptr::null(), 0),
             Start::Row(row) => (row.wrapping_add(col), 0),
             Start::Output => (c.cast_const(), c_stride),
         };
-        let ahead = a.ptr.cast();
-        Stack { a, b, c, c_stride, start, start_stride, depth, last_lanes, ahead, ahead_step: 0 }
+        let (ahead, ahead_step) = (a.ptr.cast(), 0);
+        Stack {
+            a,
+            b,
+            c,
+            c_stride,
+            start,
+            start_stride,
+            depth,
+            bounds,
+            last_lanes,
+            ahead,
+            ahead_step,
+        }
     }
 }
 

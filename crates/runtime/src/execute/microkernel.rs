@@ -110,7 +110,7 @@ impl Machine<'_, '_> {
                 );
                 self.run_job(launch, &job, columns)
             }
-            (Kind::Conv { pads, .. }, [x, _, bias @ ..], Some(Packed::Conv(packed))) => {
+            (&Kind::Conv { pads, bounds, .. }, [x, _, bias @ ..], Some(Packed::Conv(packed))) => {
                 let operands = ConvOperands {
                     batch: space.len(x, 0),
                     in_size: [2, 3].map(|axis| space.len(x, axis)),
@@ -118,6 +118,7 @@ impl Machine<'_, '_> {
                     pads: pads.map(|pad| space.frame[pad] as usize),
                     input: space.pointer(x),
                     bias: bias.first().map_or(std::ptr::null(), |bias| space.pointer(bias)),
+                    bounds,
                     out: space.pointer(out),
                 };
                 self.run_job(launch, &Conv::new(packed, operands, threads), columns)

@@ -1,11 +1,13 @@
 //! Prepares the operands of matrix products, convolutions and attention for their microkernels.
 
 use itertools::Itertools;
-use pellucid_ir::{NodeId, Op};
+use pellucid_ir::{Func, NodeId, Op};
+use pellucid_simd::Bounds;
 use pellucid_tensor::{DType, Dim};
 
 use super::builder::{Builder, Walk};
 use super::compiler::contents;
+use super::fused::scalar_bits;
 use super::view::View;
 use super::{Kind, Microkernel};
 use crate::Error;
@@ -14,12 +16,39 @@ use crate::weights::Packing;
 const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
 
 impl Builder<'_> {
+    /// A convolution clamps its results in wide registers, to the bits that its epilogue would
+    /// give. Returns the nodes that the microkernel so computes, the anchor first, and its bounds.
+    pub fn clamping(
+        &self,
+        walk: &Walk<'_>,
+        anchor: NodeId,
+        stored: &[NodeId],
+    ) -> (Vec<NodeId>, Bounds) {
+        let (graph, mut nodes) = (walk.graph, vec![anchor]);
+        let mut bound = |func: Func| {
+            let last = nodes[nodes.len() - 1];
+            let unseen = !stored.contains(&last) && !self.is_tapped(&graph[last].values);
+            let reader = graph.consumers(last).exactly_one().ok()?;
+            let clamps = matches!(graph[reader].op, Op::Map(found) if found == func);
+            let bits = scalar_bits(walk.views.get(graph[reader].inputs.get(1)?)?)?;
+            let bound = f32::from_bits(bits as u32);
+            (matches!(graph[anchor].op, Op::Conv(_)) && unseen && clamps && !bound.is_nan())
+                .then(|| nodes.push(reader))
+                .map(|()| bound)
+        };
+        let least = bound(Func::Max).unwrap_or(f32::NEG_INFINITY);
+        let greatest = bound(Func::Min).unwrap_or(f32::INFINITY);
+        let bounds = (nodes.len() > 1).then_some([least, greatest]);
+        (nodes, bounds)
+    }
+
     /// Returns the microkernel, what it writes to, and the order in which its tiles count the
     /// axes. It writes to the first of `results` that suits it, or else to a buffer of its own.
     pub fn microkernel<'v>(
         &mut self,
         walk: &Walk<'_>,
         id: NodeId,
+        bounds: Bounds,
         mut results: impl Iterator<Item = &'v View>,
     ) -> Result<(Microkernel, View, Vec<usize>), Error> {
         let node = &walk.graph[id];
@@ -72,6 +101,7 @@ impl Builder<'_> {
                     Kind::Conv {
                         packing,
                         pads: conv.pads.each_ref().map(|(before, _)| self.size(before)),
+                        bounds,
                     },
                     weights,
                 )

@@ -36,22 +36,24 @@ impl Builder<'_> {
             NestBuilder::new(&domain.shape, domain.reduced.as_deref().unwrap_or_default());
         let mut exprs = FxHashMap::default();
         let mut anchored = None;
-        if let Some(anchor) = domain.anchor {
+        let (in_microkernel, bounds) =
+            domain.anchor.map(|anchor| self.clamping(walk, anchor, &stored)).unwrap_or_default();
+        if let (Some(anchor), Some(&last)) = (domain.anchor, in_microkernel.last()) {
             // The microkernel writes where a result will lie, and the epilogue works in place.
-            let order = stored.iter().sorted_by_key(|&&id| id != anchor);
+            let order = stored.iter().sorted_by_key(|&&id| id != last);
             let (microkernel, raw, order) =
-                self.microkernel(walk, anchor, order.map(|id| &views[id]))?;
-            exprs.insert(anchor, nest.load(self, &raw));
+                self.microkernel(walk, anchor, bounds, order.map(|id| &views[id]))?;
+            exprs.insert(last, nest.load(self, &raw));
             anchored = Some((microkernel, raw, order));
         }
-        for &id in members.iter().filter(|&&id| Some(id) != domain.anchor) {
+        for &id in members.iter().filter(|id| !in_microkernel.contains(id)) {
             let expr = self.expression(walk, &mut nest, &exprs, id)?;
             exprs.insert(id, expr);
         }
         let mut writes = 0;
         for &id in &stored {
             let place = nest.place(self, &views[&id], None);
-            let in_place = Some(id) == domain.anchor
+            let in_place = Some(&id) == in_microkernel.last()
                 && anchored
                     .as_ref()
                     .is_some_and(|(_, raw, _)| nest.place(self, raw, None) == place);
@@ -137,7 +139,7 @@ impl Builder<'_> {
     }
 }
 
-fn scalar_bits(view: &View) -> Option<u64> {
+pub(super) fn scalar_bits(view: &View) -> Option<u64> {
     let tensor = view.shape.iter().all(|len| *len == Dim::ONE).then(|| contents(view))??;
     Some(tensor.bytes().iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)))
 }

@@ -19,6 +19,7 @@ use std::sync::{Arc, Mutex};
 pub(crate) use compiler::{Compiler, Prepacked};
 use pellucid_codegen::{Code, ExprId};
 use pellucid_ir::{Check, Func};
+use pellucid_simd::Bounds;
 use pellucid_source::{Handle, Node, ValueId};
 use pellucid_tensor::{DType, Dim, Symbol, Tensor};
 use rustc_hash::FxHashMap;
@@ -202,7 +203,7 @@ pub(crate) struct Microkernel {
 pub(crate) enum Kind {
     MatMul,
     IntMatMul,
-    Conv { packing: Packing, pads: [Register; 2] },
+    Conv { packing: Packing, pads: [Register; 2], bounds: Bounds },
     Attention { scale: f32, zero_nan: bool, zero_masked: bool },
 }
 

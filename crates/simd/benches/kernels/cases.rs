@@ -116,6 +116,7 @@ fn conv(
             pads: [side / 2; 2],
             input: input.ptr(),
             bias: bias.ptr(),
+            bounds: None,
             out: out.ptr(),
         };
         run(&Conv::new(&packed(), operands, 1), &mut scratch)

@@ -236,6 +236,7 @@ impl<'a> Attention<'a> {
                     c: space.scores,
                     c_stride: panel as isize,
                     start: Start::Zero,
+                    bounds: None,
                     next: None,
                 };
                 scores.run(isa, space.values);
@@ -271,6 +272,7 @@ impl<'a> Attention<'a> {
                     c: weighted,
                     c_stride: dv as isize,
                     start: if keys.start == 0 { Start::Zero } else { Start::Output },
+                    bounds: None,
                     next: None,
                 };
                 sums.run(isa, space.values);

@@ -10,6 +10,7 @@ use super::{Conv, ConvOperands, ConvShape, Weights};
 use crate::buffer::{AllocError, Buffer};
 use crate::isa::dispatch;
 use crate::job::{Grid, Split, product};
+use crate::microkernel::{Bounds, clamp};
 use crate::vector::{MAX_LANES, Vector, kernel};
 use crate::{Isa, Tile};
 
@@ -147,6 +148,7 @@ impl Line<'_> {
                             .operands
                             .out
                             .add(((self.image * height + self.y) * width + x) * channels),
+                        bounds: conv.operands.bounds,
                         channels,
                         pixels: self.end - x,
                         turns,
@@ -171,6 +173,7 @@ struct Run {
     weights: *const f32,
     bias: *const f32,
     out: *mut f32,
+    bounds: Bounds,
     channels: usize,
     /// How many to store, at most.
     pixels: usize,
@@ -209,6 +212,11 @@ impl Run {
                 }
                 for sum in &mut sums {
                     *sum = sum.permute(V::load(self.rotation));
+                }
+            }
+            if self.bounds.is_some() {
+                for sum in &mut sums {
+                    *sum = clamp(*sum, self.bounds);
                 }
             }
             for pixel in 0..RUN {

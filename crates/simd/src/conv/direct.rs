@@ -114,7 +114,7 @@ pub(super) unsafe fn run(
     task: usize,
     scratch: *mut u8,
 ) -> Tile {
-    let (shape, ConvOperands { input, bias, out, .. }) = (conv.shape, conv.operands);
+    let (shape, ConvOperands { input, bias, bounds, out, .. }) = (conv.shape, conv.operands);
     let (_, pixels, cols) = conv.grid.task(task);
     let (outputs, all_depth) = (shape.group_outputs(), shape.depth());
     let (groups, cols) = if shape.groups == 1 { (0..1, cols) } else { (cols, 0..outputs) };
@@ -144,6 +144,7 @@ pub(super) unsafe fn run(
                     0 => Start::Row(bias.wrapping_add(first_out)),
                     _ => Start::Output,
                 },
+                bounds: bounds.filter(|_| depth.end == all_depth),
                 next: Some(panels.following(depth.end, all_depth, cols.len(), conv.isa)),
             };
             // SAFETY: the block lies within the operands, and the scratch begins with a panel.

@@ -7,7 +7,7 @@ mod winograd;
 use crate::buffer::{AllocError, Buffer};
 use crate::job::{Grid, product};
 use crate::matrix::step;
-use crate::{Isa, Job, PackedMatrix, Tile, Width};
+use crate::{Bounds, Isa, Job, PackedMatrix, Tile, Width};
 
 pub use winograd::winograd_tile;
 
@@ -151,6 +151,7 @@ pub struct ConvOperands {
     pub input: *const f32,
     /// `[out_channels]`, or null for none.
     pub bias: *const f32,
+    pub bounds: Bounds,
     /// `[batch, height, width, out_channels]`, dense.
     pub out: *mut f32,
 }

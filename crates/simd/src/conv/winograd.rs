@@ -9,6 +9,7 @@ use super::{Conv, ConvOperands, ConvShape, Weights, direct};
 use crate::buffer::{AllocError, Buffer};
 use crate::isa::dispatch;
 use crate::job::{Grid, Split, product};
+use crate::microkernel::clamp;
 use crate::product::{Product, Right, Start};
 use crate::vector::{Vector, kernel};
 use crate::{Isa, Matrix, PackedMatrix, Tile, Width};
@@ -247,6 +248,7 @@ pub(super) unsafe fn run(
                         c: outputs.ptr.add(point * outputs.point_stride),
                         c_stride: outputs.tile_stride as isize,
                         start: Start::Zero,
+                        bounds: None,
                         next: Some(next.ptr),
                     };
                     product.run(isa, std::ptr::null_mut());
@@ -312,7 +314,7 @@ impl Block<'_> {
 
     /// Transforms `points` back into the channels `cols` of each tile's output.
     unsafe fn write<V: Vector, const N: usize>(&self, points: Points, cols: Range<usize>) {
-        let ConvOperands { out_size: [height, width], bias, out, .. } = self.conv.operands;
+        let ConvOperands { out_size: [height, width], bias, bounds, out, .. } = self.conv.operands;
         let (channels, bias) =
             (self.conv.shape.out_channels, if bias.is_null() { self.zeros } else { bias });
         // SAFETY: `points` hold whole vectors, and stores stop at the image's edges and `cols`.
@@ -348,10 +350,11 @@ impl Block<'_> {
                             let column = outputs_of::<V, N>(columns[j]);
                             for i in 0..N - 2 {
                                 let dst = dst.wrapping_add((i * width + j) * channels + col);
+                                let result = clamp(column[i], bounds);
                                 if whole {
-                                    column[i].store(dst);
+                                    result.store(dst);
                                 } else if y + i < height && x + j < width {
-                                    column[i].store_up_to(dst, cols.end - col);
+                                    result.store_up_to(dst, cols.end - col);
                                 }
                             }
                         }

@@ -102,6 +102,7 @@ fn check_conv(random: &mut Random, shape: ConvShape, algorithm: ConvAlgorithm) {
     let mut input = random.floats(batch * in_size[0] * in_size[1] * in_channels, 20);
     let weights = random.floats(weight_len, bits);
     let bias = random.coin().then(|| random.floats(out_channels, 20));
+    let bounds = random.pick(&[None, None, Some([0.0, f32::INFINITY]), Some([-0.5, 1.0])]);
     if algorithm == ConvAlgorithm::Direct {
         random.spoil(&mut input);
     }
@@ -126,7 +127,7 @@ fn check_conv(random: &mut Random, shape: ConvShape, algorithm: ConvAlgorithm) {
                         * f64::from(weight);
                 }
             }
-            sum
+            bounds.map_or(sum, |[least, greatest]| sum.clamp(least.into(), greatest.into()))
         })
         .collect();
     for isa in isas() {
@@ -147,6 +148,7 @@ fn check_conv(random: &mut Random, shape: ConvShape, algorithm: ConvAlgorithm) {
                 pads,
                 input: input.ptr,
                 bias,
+                bounds,
                 out: out.ptr,
             };
             run(&Conv::new(&packed, operands, threads), [rows, out_channels], |row, col| {
