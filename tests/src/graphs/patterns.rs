@@ -11,7 +11,7 @@ use super::{layers, movement};
 use crate::dice::filled;
 
 pub const RECIPES: &[Recipe] =
-    &[gelu, silu, norm, norm, attention, attention, block, block, sandwich];
+    &[gelu, silu, best_score, norm, norm, attention, attention, block, block, sandwich];
 
 const OFF: f64 = 0.06;
 
@@ -58,6 +58,26 @@ fn silu(d: &mut Draw, x: Id) -> Option<Id> {
     let x = d.float(x)?;
     let gate = step!(d, "Sigmoid"(again(d, x)))?;
     either(d, "Mul", x, gate)
+}
+
+fn best_score(d: &mut Draw, x: Id) -> Option<Id> {
+    let x = d.float(x)?;
+    let (dtype, mut shape) = d.type_of(x);
+    let (axis, spelled) = d.axis(shape.len())?;
+    let curve = d.dice.pick(&["Sigmoid", "Sigmoid", "Sigmoid", "Tanh", "Exp", "Neg"]);
+    let mut score = step!(d, curve(x))?;
+    if d.dice.flag() {
+        if !d.dice.chance(OFF) {
+            shape[axis] = 1;
+        }
+        let factor = step!(d, "Sigmoid"(d.operand(dtype, &shape)))?;
+        score = either(d, "Mul", score, factor)?;
+    }
+    if d.dice.flag() {
+        score = step!(d, "Sqrt"(score))?;
+    }
+    let op = d.dice.pick(&["ReduceMax", "ReduceMin"]);
+    step!(d, op(score, d.ints(vec![spelled])))
 }
 
 fn norm(d: &mut Draw, x: Id) -> Option<Id> {
