@@ -166,9 +166,14 @@ impl<'a> Lanes<'a> {
             Func::Floor => self.ins().floor(a),
             Func::Ceil => self.ins().ceil(a),
             Func::Round => self.ins().nearest(a),
-            Func::Add => self.ins().fadd(a, b),
+            Func::Add | Func::Mul => {
+                // Of two NaNs, the first is the result. Cranelift would swap the operands to fold
+                // a load into the instruction, but cannot see through a bitcast.
+                let ty = self.builder.func.dfg.value_type(a);
+                let a = self.ins().bitcast(ty, MemFlagsData::new(), a);
+                if func == Func::Add { self.ins().fadd(a, b) } else { self.ins().fmul(a, b) }
+            }
             Func::Sub => self.ins().fsub(a, b),
-            Func::Mul => self.ins().fmul(a, b),
             Func::Div => self.ins().fdiv(a, b),
             Func::Max | Func::Min => {
                 let extreme = self.extreme_of_number(func, dtype, a, b);
