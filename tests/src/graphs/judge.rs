@@ -32,7 +32,9 @@ const SUMMING: &str =
     GlobalLpPool GroupNormalization InstanceNormalization LRN LayerNormalization LpNormalization
     LpPool MatMul MeanVarianceNormalization RMSNormalization ReduceL1 ReduceL2 ReduceLogSum
     ReduceMean ReduceSum ReduceSumSquare";
-const WEIGHING: &str = "Attention ConvTranspose GridSample Resize";
+const WEIGHING: &str = "Attention GridSample Resize";
+/// These use their weights more often than the reference: on the mean apart, or on padding.
+const FOLDING: &str = "BatchNormalization ConvTranspose";
 const QUANTIZERS: &str = "DynamicQuantizeLinear QLinearConv QLinearMatMul QuantizeLinear";
 const JUMPS: &str = "ArgMax ArgMin Cast CastLike Ceil Equal Floor Greater GreaterOrEqual Hardmax
     Less LessOrEqual Mod NonZero Round Shrink Sign ThresholdedRelu TopK";
@@ -40,6 +42,8 @@ const JUMPS: &str = "ArgMax ArgMin Cast CastLike Ceil Equal Floor Greater Greate
 /// In units of a dtype's epsilon: how far operands are moved, and what any result may be off by.
 const NUDGE: f64 = 8.0;
 const SLACK: f64 = 16.0;
+/// What a sum may be off by besides, for each square root of its operand's elements.
+const DRIFT: f64 = 2.0;
 const TRIALS: usize = 8;
 
 fn among(words: &str, op: &str) -> bool {
@@ -153,9 +157,9 @@ impl Judge<'_> {
         } else {
             let level = f64::from(among(QUANTIZERS, step.op) && dtype.is_integer());
             let summed = self.operands(&region, SUMMING, known).map(|x| x.len()).max().unwrap_or(0);
-            let drift = unit.min(f32::EPSILON.into()) * (summed as f64).sqrt();
-            let floor = level + SLACK * (unit + drift) * self.scale(&region, &wants, known);
-            let slack = |i: usize| floor + SLACK * unit * wants[i].abs();
+            let drift = DRIFT * unit.min(f32::EPSILON.into()) * (summed as f64).sqrt();
+            let scale = self.scale(&region, &wants, known);
+            let slack = |i: usize| level + (SLACK * unit + drift) * (scale + wants[i].abs());
             let near = |i: usize| {
                 gots[i] == wants[i]
                     || (wants[i].is_finite() && (gots[i] - wants[i]).abs() <= slack(i))
@@ -237,7 +241,10 @@ impl Judge<'_> {
     /// Whether an operand that is not finite meets a weight that may or may not count as zero.
     fn spreads_nan(&self, region: &[&Step], known: &HashMap<Id, Tensor>) -> bool {
         let weighs = |step: &&&Step| among(WEIGHING, step.op) || self.mixes_pixels(&[step]);
-        let mut operands = region.iter().filter(weighs).flat_map(|step| step.reads());
+        let folding = region.iter().filter(|step| among(FOLDING, step.op));
+        let weights = folding.flat_map(|step| step.inputs[1..].iter().flatten().copied());
+        let mut operands =
+            region.iter().filter(weighs).flat_map(|step| step.reads()).chain(weights);
         operands.any(|id| self.value(known, id).to_f64().iter().any(|x| !x.is_finite()))
     }
 

@@ -67,12 +67,13 @@ fn slice_offsets(call: &Call) -> Result<Places> {
     let slice_len: usize = inner.iter().product();
     let steps = [&strides[..batch], &vec![0; outer.len() - batch], &strides[batch + depth..]];
     let mut offsets = call.strided(&shape, &steps.concat())?;
-    for (slice, tuple) in offsets.chunks_mut(slice_len.max(1)).zip(indices.chunks(depth.max(1))) {
+    let mut slices = offsets.chunks_mut(slice_len.max(1));
+    for tuple in indices.chunks(depth.max(1)) {
         let mut start = 0;
         for (axis, &index) in (batch..).zip(tuple) {
             start += element_index(index, old[axis])? * strides[axis];
         }
-        slice.iter_mut().for_each(|offset| *offset += start);
+        slices.next().into_iter().flatten().for_each(|offset| *offset += start);
     }
     Ok(Places { shape, offsets, updates: 2 })
 }

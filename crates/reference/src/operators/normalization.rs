@@ -144,6 +144,7 @@ fn grouped(call: &Call, count: usize, scales: usize) -> Result<Tensor> {
     let x = call.float_input(0)?;
     let (batch, channels, spatial) = channels_first(x)?;
     if x.is_empty() {
+        divide(channels, count)?;
         [1, 2].into_iter().try_for_each(|index| call.expect_shape(index, &[scales]))?;
         return Ok(x.clone());
     }
