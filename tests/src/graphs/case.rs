@@ -158,12 +158,25 @@ impl Case {
         let outputs = Built { case: self, values }.step(&mut graph, step);
         let outputs = finish(graph, outputs).and_then(|graph| graph.interpret(&[]));
         let outputs = outputs.map_err(|error| error.to_string())?.tensors().to_vec();
-        // The reference makes an empty image of it, and the compiler an error, as other runtimes do.
-        let slides = step.op.contains("Conv") || step.op.contains("Pool");
-        match slides && outputs[0].shape()[2..].contains(&0) {
-            true => Err("the window is larger than the image".into()),
-            false => Ok(outputs),
-        }
+        // Where the compiler knowingly departs from the reference, there is nothing to compare.
+        let (shape, mut operand) = (outputs[0].shape(), |n: usize| step.inputs[n].map(&mut value));
+        let computed = |id: Id| self.values[id].kind == Kind::Computed;
+        let departure = match step.op {
+            op if (op.contains("Conv") || op.contains("Pool")) && shape[2..].contains(&0) => {
+                "the window is larger than the image"
+            }
+            "PRelu" if operand(0).is_some_and(|x| x.shape() != shape) => "the slope is the larger",
+            "Reshape"
+                if step.inputs[1].is_some_and(computed)
+                    && operand(1).is_some_and(|target| {
+                        target.to_f64().iter().zip(shape).any(|(&to, &len)| to == 0.0 && len > 0)
+                    }) =>
+            {
+                "a computed size of 0 is taken for a size"
+            }
+            _ => return Ok(outputs),
+        };
+        Err(departure.into())
     }
 
     /// Whether the reference takes these inputs.

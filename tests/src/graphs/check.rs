@@ -31,6 +31,8 @@ pub struct Setup {
 #[derive(Default)]
 pub struct Tally {
     pub graphs: usize,
+    /// Further ones, in which a size that must be fixed is not known before the run.
+    pub uncompiled: usize,
     /// Sets of inputs that were compared, and that the reference refuses.
     pub compared: usize,
     pub refused: usize,
@@ -70,7 +72,14 @@ impl Setup {
     pub fn check(&self, case: &Case, tally: &mut Tally) -> Result<(), String> {
         let graph = case.graph().map_err(failed("building"))?;
         let compile = |threads| Model::new(&graph, &self.options().threads(threads));
-        let alone = compile(1).map_err(failed("compiling"))?;
+        let alone = match compile(1) {
+            // As when a loop grows the heads of attention.
+            Err(error) if error.to_string().ends_with("one that only the run can tell") => {
+                tally.uncompiled += 1;
+                return Ok(());
+            }
+            model => model.map_err(failed("compiling"))?,
+        };
         let shared = match case.values.iter().any(|value| value.tensor.len() >= LEAST_SHARED) {
             true => compile(self.threads).map_err(failed("compiling"))?,
             false => alone.clone(),
@@ -181,9 +190,9 @@ fn same(what: &str, plain: &Tensors, other: &Tensors) -> Result<(), String> {
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { graphs, compared, refused, values, operators, rewrites } = self;
+        let Self { graphs, uncompiled, compared, refused, values, operators, rewrites } = self;
         writeln!(f, "{graphs} graphs, {values} values judged in {compared} sets of inputs")?;
-        writeln!(f, "{refused} more sets that the reference refuses")?;
+        writeln!(f, "{refused} more sets that the reference refuses, {uncompiled} graphs refused")?;
         writeln!(f, "{} operators: {operators:?}", operators.len())?;
         write!(f, "{} passes: {rewrites:?}", rewrites.len())
     }

@@ -214,12 +214,17 @@ impl Judge<'_> {
         reads.map(|id| self.value(known, id)).filter(|operand| operand.dtype().is_float())
     }
 
-    /// Whether a partial sum or a square may overflow `f32`, which the reference's `f64` does not.
+    /// Whether a square, or a part of a sum or a product, may leave the range that it is kept in.
     fn may_overflow(&self, region: &[&Step], known: &HashMap<Id, Tensor>) -> bool {
-        self.operands(region, SUMMING, known).any(|operand| {
-            let bound = if operand.dtype() == DType::F64 { f64::MAX } else { f32::MAX.into() };
-            largest(&operand.to_f64()).powi(2) * operand.len() as f64 > bound
-        })
+        let bound = |x: &Tensor| if x.dtype() == DType::F64 { f64::MAX } else { f32::MAX.into() };
+        let squares = |x: Tensor| largest(&x.to_f64()).powi(2) * x.len() as f64 > bound(&x);
+        let product = |x: Tensor| {
+            let factors =
+                x.to_f64().into_iter().map(f64::abs).filter(|x| x.is_normal() && *x > 1.0);
+            factors.product::<f64>() > bound(&x)
+        };
+        self.operands(region, SUMMING, known).any(squares)
+            || self.operands(region, "ReduceProd", known).any(product)
     }
 
     /// The size below which errors count as absolute.
