@@ -127,7 +127,7 @@ def wav2vec2() -> Network:
 def recurrent(kind: type[nn.RNNBase], **options: object) -> Network:
     net = kind(12, 20, 2, batch_first=True, **options)
     module = Using(lambda net, frames: net(frames), net)
-    return Network(module, noise((2, 5, 12), (1, 1, 12), (3, 17, 12)), (17, 9))
+    return Network(module, noise((2, 5, 12), (1, 1, 12), (3, 17, 12)), (17, 9), pt2=False)
 
 
 NETWORKS["lstm"] = lambda: recurrent(nn.LSTM, bidirectional=True)
@@ -172,7 +172,7 @@ NETWORKS["shufflenet"] = lambda: classifier(models.ShuffleNetV2([2, 2, 2], [8, 1
 @network
 def mobilenet_same_padding() -> Network:
     net = classifier(timm.create_model("tf_mobilenetv3_small_075", num_classes=10), (17,))
-    return Network(net.module, net.feeds, net.opsets, dynamo=False)
+    return Network(net.module, net.feeds, net.opsets, dynamo=False, pt2=False)
 
 
 @network

@@ -143,22 +143,29 @@ def write(model: Subject, folder: Path, twin: bool) -> None:
     (folder / "done").touch()
 
 
-def check(binary: Path, inputs: Path, form: str) -> tuple[int, float]:
-    """How many values PyTorch has, and the lowest signal-to-noise ratio among ours."""
-    eager = inputs.with_name(inputs.name.replace(".in.", f".{form}."))
-    model = inputs.with_name(f"{form}.pt2")
-    command = map(str, [binary, "diff", model, "--input", inputs, "--against", eager, "--json"])
-    done = subprocess.run(list(command), capture_output=True, text=True)
+def ratios(binary: Path, model: Path, inputs: Path, eager: Path, *flags: str) -> dict[str, float]:
+    """The signal-to-noise ratio of each of our values against PyTorch's."""
+    command = [binary, "diff", model, "--input", inputs, "--against", eager, "--json", *flags]
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     if not done.stdout:
         raise RuntimeError(done.stderr.strip())
     report = json.loads(done.stdout)
     if report["first_divergence"]:
         raise RuntimeError(report["verdict"])
     rows = [row for row in report["rows"] if row["accumulated"]]
-    snr = {row["value"]: float(row["accumulated"]["snr"]) for row in rows}
+    return {row["value"]: float(row["accumulated"]["snr"]) for row in rows}
+
+
+def check(binary: Path, inputs: Path, form: str) -> tuple[int, float]:
+    """How many values PyTorch has, and the lowest signal-to-noise ratio among ours."""
+    eager = inputs.with_name(inputs.name.replace(".in.", f".{form}."))
+    model, expected = inputs.with_name(f"{form}.pt2"), set(np.load(eager).files)
+    snr = ratios(binary, model, inputs, eager)
+    if expected - snr.keys():
+        # A raw export keeps nodes that no output depends on.
+        snr = ratios(binary, model, inputs, eager, "--passes=-dead-code") | snr
     if far := {name: ratio for name, ratio in snr.items() if not ratio >= LOWEST_SNR}:
         raise RuntimeError(f"too far from PyTorch: {far}")
-    expected = set(np.load(eager).files)
     if missing := expected - snr.keys():
         raise RuntimeError(f"no value for {sorted(missing)}")
     return len(expected), min(snr.values())
