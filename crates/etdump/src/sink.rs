@@ -5,11 +5,16 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use pellucid_tensor::prefer_huge_pages;
+
 use crate::DumpError;
 use crate::staged::Staged;
 
 /// What ExecuTorch's buffer sink aligns to.
 const ALIGNMENT: usize = 64;
+
+/// Past this size, a [`MemorySink`] only doubles.
+const LONGEST_STEP: usize = 1 << 30;
 
 /// Why a sink did not take a tensor.
 #[derive(Debug, thiserror::Error)]
@@ -90,12 +95,23 @@ impl MemorySink {
     pub fn into_bytes(self) -> Vec<u8> {
         self.0
     }
+
+    /// Filling new memory costs more than the run itself unless it is on huge pages, and moving it
+    /// splits those. So the steps are long; pages that are never written cost nothing.
+    fn grow(&mut self, more: usize) -> io::Result<()> {
+        let ample = more.max(self.0.len().saturating_mul(7).min(LONGEST_STEP));
+        self.0.try_reserve(ample).or_else(|_| self.0.try_reserve_exact(more))?;
+        prefer_huge_pages(&self.0);
+        Ok(())
+    }
 }
 
 impl DataSink for MemorySink {
     fn write(&mut self, bytes: &[u8]) -> Result<u64, SinkError> {
         let offset = self.0.len().next_multiple_of(ALIGNMENT);
-        self.0.try_reserve(offset - self.0.len() + bytes.len()).map_err(io::Error::from)?;
+        if offset + bytes.len() > self.0.capacity() {
+            self.grow(offset + bytes.len() - self.0.len())?;
+        }
         self.0.resize(offset, 0);
         self.0.extend_from_slice(bytes);
         Ok(offset as u64)
@@ -136,6 +152,7 @@ impl BufferSink {
         memory
             .try_reserve_exact(size.saturating_add(ALIGNMENT))
             .map_err(|error| DumpError::Sink(error.into()))?;
+        prefer_huge_pages(&memory);
         let start = memory.as_ptr().addr().wrapping_neg() % ALIGNMENT;
         memory.resize(start, 0);
         Ok(Self { memory, start, size })

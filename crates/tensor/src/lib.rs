@@ -10,6 +10,6 @@ mod tensor;
 pub use dim::{Atom, Dim, Symbol};
 pub use dtype::{DType, Element};
 pub use half::{bf16, f16};
-pub use storage::{SharedBytes, Storage};
+pub use storage::{SharedBytes, Storage, prefer_huge_pages};
 pub use strided::{contiguous_strides, copy_strided};
 pub use tensor::{Tensor, TensorError, TensorView, byte_size};

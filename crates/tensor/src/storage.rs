@@ -115,3 +115,18 @@ impl AsRef<[u8]> for SharedBytes {
         self
     }
 }
+
+/// Asks that a large vector's capacity be on huge pages, which fill several times faster.
+#[allow(unsafe_code)]
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub fn prefer_huge_pages(bytes: &Vec<u8>) {
+    #[cfg(target_os = "linux")]
+    if bytes.capacity() >= 4 << 20 {
+        // SAFETY: the advice changes no byte, so it may cover whole pages around the vector.
+        unsafe {
+            let before = bytes.as_ptr().addr() % libc::sysconf(libc::_SC_PAGESIZE) as usize;
+            let start = bytes.as_ptr().wrapping_sub(before).cast_mut();
+            libc::madvise(start.cast(), before + bytes.capacity(), libc::MADV_HUGEPAGE);
+        }
+    }
+}

@@ -3,6 +3,14 @@
 /// The side of the square in which a transposition stays within the first-level cache.
 const BLOCK: usize = 32;
 
+/// The side of the square that is transposed in registers.
+const SQUARE: usize = 4;
+
+/// The columns that such squares fill before they go on to the next rows.
+const STRIP: usize = 64;
+
+type Square<const N: usize> = [[[u8; N]; SQUARE]; SQUARE];
+
 /// The strides, in elements, of a row-major array.
 pub fn contiguous_strides(shape: &[usize]) -> Vec<isize> {
     let mut strides = vec![1isize; shape.len()];
@@ -77,6 +85,25 @@ fn copy<const N: usize>(source: &[[u8; N]], start: isize, axes: &[Axis], target:
                     .copy_from_slice(&source[from..][..columns.len]);
             }
         }
+        [columns, rows] if rows.from == 1 && rows.len.min(columns.len) >= SQUARE => {
+            // The last square of a row or a column overlaps the one before it.
+            let corners = |from, to, len: usize| {
+                (from..len.min(to)).step_by(SQUARE).map(move |at: usize| at.min(len - SQUARE))
+            };
+            for first_column in (0..columns.len).step_by(STRIP) {
+                for row in corners(0, rows.len, rows.len) {
+                    for column in corners(first_column, first_column + STRIP, columns.len) {
+                        let square = std::array::from_fn(|i| {
+                            let from = start + row as isize + (column + i) as isize * columns.from;
+                            source[from as usize..][..SQUARE].as_chunks().0[0]
+                        });
+                        for (i, line) in transposed(square).iter().enumerate() {
+                            target[(row + i) * rows.to + column..][..SQUARE].copy_from_slice(line);
+                        }
+                    }
+                }
+            }
+        }
         [columns, rows] => {
             for first_row in (0..rows.len).step_by(BLOCK) {
                 for first_column in (0..columns.len).step_by(BLOCK) {
@@ -102,6 +129,26 @@ fn copy<const N: usize>(source: &[[u8; N]], start: isize, axes: &[Axis], target:
     }
 }
 
+#[inline(always)]
+#[allow(unsafe_code)]
+fn transposed<const N: usize>(mut square: Square<N>) -> Square<N> {
+    // Left to itself, the compiler moves these one by one, at half the speed.
+    #[cfg(target_arch = "x86_64")]
+    if N == 4 {
+        let bytes = square.as_flattened_mut().as_flattened_mut();
+        let mut lines = bytemuck::pod_read_unaligned(bytes);
+        let [a, b, c, d]: &mut [_; SQUARE] = &mut lines;
+        // SAFETY: every x86-64 processor has SSE.
+        unsafe { std::arch::x86_64::_MM_TRANSPOSE4_PS(a, b, c, d) };
+        bytes.copy_from_slice(bytemuck::bytes_of(&lines));
+        return square;
+    }
+    for (i, j) in (0..SQUARE).flat_map(|i| (0..i).map(move |j| (i, j))) {
+        (square[i][j], square[j][i]) = (square[j][i], square[i][j]);
+    }
+    square
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -118,6 +165,19 @@ mod tests {
         assert_eq!(copied(5, &[2, 2], &[0, -2]).unwrap(), [5, 3, 5, 3]);
         assert_eq!(copied(0, &[2, 2, 2], &[1, 12, 4]).unwrap(), [0, 4, 12, 16, 1, 5, 13, 17]);
         assert_eq!(copied(7, &[], &[]).unwrap(), [7]);
+    }
+
+    #[test]
+    fn transposes_every_size_of_element_and_of_matrix() {
+        let source: Vec<u8> = (0..70 * 9 * 8).map(|index| (index % 251) as u8).collect();
+        for (size, rows, columns) in [1, 2, 4, 8].into_iter().flat_map(|size| {
+            [(3, 5), (4, 4), (5, 65), (9, 70), (8, 7)].map(|(rows, columns)| (size, rows, columns))
+        }) {
+            let mut target = vec![0; rows * columns * size];
+            copy_strided(&source, size, 0, &[rows, columns], &[1, 9], &mut target).unwrap();
+            let element = |at: usize| &source[(at / columns + at % columns * 9) * size..][..size];
+            assert_eq!(target, (0..rows * columns).flat_map(element).copied().collect::<Vec<_>>());
+        }
     }
 
     #[test]
