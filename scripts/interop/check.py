@@ -11,6 +11,7 @@ import json
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from contextlib import chdir
@@ -96,7 +97,9 @@ def every_dtype(call: Call) -> None:
     outputs = ", ".join(f"{name.lower()}[N] as_{name}" for name in names)
     casts = [f"as_{name} = Cast<to = {getattr(onnx.TensorProto, name)}>(x)" for name in names]
     scalar = "total = ReduceSum<keepdims = 0>(x)"
-    model = write_model(f"casts (float[N] x) => ({outputs}, float total) {{ {' '.join(casts)} {scalar} }}")
+    model = write_model(
+        f"casts (float[N] x) => ({outputs}, float total) {{ {' '.join(casts)} {scalar} }}"
+    )
     np.save("some.npy", np.array([0, 1.5, 100], np.float32))
     np.save("none.npy", np.zeros(0, np.float32))
     call("record", model, DUMP, "some.npy", "none.npy")
@@ -167,14 +170,17 @@ def compare(call: Call) -> str:
     for number, run in enumerate(runs if has_tensors else []):
         inspect("--run", number, "--extract", f"{number}.safetensors")
         tensors += compare_tensors(blocks[number], run, load_file(f"{number}.safetensors"))
-    return f"{count} runs in {rows:3} rows: the same {times:2} times and {tensors:2} tensors"
+    return f"runs: {count}, rows: {rows:2}; the same {times:2} times and {tensors:2} tensors"
 
 
 def main() -> None:
+    warnings.filterwarnings("ignore", module="executorch")
     binaries = Path(sys.argv[1]).resolve()
 
     def call(program: str, *words: object) -> str:
-        done = subprocess.run([binaries / program, *map(str, words)], capture_output=True, text=True)
+        done = subprocess.run(
+            [binaries / program, *map(str, words)], capture_output=True, text=True
+        )
         if done.returncode:
             sys.exit(done.stderr)
         return done.stdout

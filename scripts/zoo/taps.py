@@ -7,7 +7,7 @@ For each workload:
 - the outputs have the same bits with no taps, all taps and random ones, on 1 and 2 threads, and
   so has each value that is tapped;
 - `inspect --extract` gives at least 99% of the float values that the model's nodes output;
-- each value matches that of ONNX Runtime with no optimization, within compare.py's tolerance;
+- each value matches that of ONNX Runtime with no optimization, within a thousandth of its range;
 - ten runs into the file sink take hardly more memory than one.
 """
 
@@ -24,7 +24,7 @@ os.environ.update(ORT_DISABLE_TELEMETRY="1")
 import numpy as np
 import onnx
 import onnxruntime as ort
-from compare import DEFAULT_TOLERANCE, TOLERANCE, call, workloads
+from compare import DEFAULT_TOLERANCE, call, workloads
 
 LEAST_COVERAGE = 0.99
 # Masks hold numbers beyond this, beside which every other error would look small.
@@ -32,8 +32,24 @@ HUGE = 1e30
 # Memory may grow by this share of the bytes dumped, or by the floor: events are kept until the end.
 MOST_GROWTH, GROWTH_FLOOR = 0.05, 16e6
 RUNS = 10
+QUANTIZERS = {"QuantizeLinear", "DynamicQuantizeLinear"}
 
 Values = dict[str, np.ndarray]
+
+
+def follow_quantizers(model: onnx.ModelProto, ours: Values) -> Values:
+    """Has the readers of each quantizer read our result of it instead, and gives the feed for that.
+
+    Else one element that rounds to the next step would blur the comparison of all later values.
+    """
+    quantizers = [node for node in model.graph.node if node.op_type in QUANTIZERS]
+    names = {name: f"{name}:ours" for node in quantizers for name in node.output}
+    for node in model.graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+    for name, fed in names.items():
+        dtype = onnx.helper.np_dtype_to_tensor_dtype(ours[name].dtype)
+        model.graph.input.append(onnx.helper.make_tensor_value_info(fed, dtype, ours[name].shape))
+    return {fed: ours[name] for name, fed in names.items()}
 
 
 def unoptimized_values(model: onnx.ModelProto, feed: Values) -> Values:
@@ -51,6 +67,10 @@ def error(found: np.ndarray, expected: np.ndarray) -> float:
     """The largest error, as a share of the largest magnitude that is no mask's."""
     if (found.shape, found.dtype) != (expected.shape, expected.dtype):
         return float("inf")
+    if found.dtype in (np.uint8, np.int8):
+        # A quantizer's input may lie on the edge between two steps, but only for a few elements.
+        steps = np.abs(found.astype(int) - expected)
+        return float(steps.mean() if steps.max(initial=0) <= 1 else np.inf) if steps.size else 0.0
     found, expected = found.astype(np.float64), expected.astype(np.float64)
     usual = np.abs(expected) < HUGE
     if not np.allclose(found[~usual], expected[~usual], equal_nan=True):
@@ -129,13 +149,13 @@ def check(binary: Path, inputs: Path) -> str:
         workload = Workload(binary, inputs, Path(folder))
         values, locations = workload.check_bits(len(model.graph.node))
         memory = workload.check_memory()
-    expected = unoptimized_values(model, dict(np.load(inputs)))
+    expected = unoptimized_values(model, dict(np.load(inputs)) | follow_quantizers(model, values))
     floats = [name for name, value in expected.items() if value.dtype.kind == "f"]
     found = [locations[name] for name in floats if name in values]
     if len(found) < LEAST_COVERAGE * len(floats):
         raise RuntimeError(f"only {len(found)} of {len(floats)} float values")
     worst, name = max((error(values[n], expected[n]), n) for n in expected if n in values)
-    if worst > TOLERANCE.get(inputs.parent.name, DEFAULT_TOLERANCE):
+    if worst > DEFAULT_TOLERANCE:
         raise RuntimeError(f"{name} differs from ONNX Runtime's by {worst:.1e}")
     shares = [f"{found.count(kind) / len(floats):4.0%} {kind}" for kind in ("exact", "recomputed")]
     return f"{len(found):4} of {len(floats):4}  {'  '.join(shares)}  error {worst:.0e}  {memory}"
