@@ -123,7 +123,7 @@ class Reports:
         model.graph.node[2].output[0] = model.graph.output[0].name = MARKUP[1]
         onnx.save(model, "model.onnx")
         self.call("run", "model.onnx", "--dump-intermediate-outputs")
-        np.savez("zeros.npz", **{MARKUP[1]: np.zeros((4, 8), np.float32)})
+        np.savez("zeros.npz", allow_pickle=False, **{MARKUP[1]: np.zeros((4, 8), np.float32)})
         for words in (["inspect", "etdump.etdp"], ["diff", "model.onnx", "--against", "zeros.npz"]):
             self.open(*words)
             expect(page.locator("#title")).to_contain_text(MARKUP[0])
