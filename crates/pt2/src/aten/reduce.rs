@@ -31,6 +31,12 @@ pub(super) const RULES: Table = &[
     }),
     ("topk", |c| c.all(top(c, c.int("k")?, c.flag("largest", true)?)?)),
     ("sort", |c| c.all(sort(c)?)),
+    ("torchvision.nms.default", |c| {
+        let boxes = c.unsqueeze(c.get_as("self", DType::F32)?, &[0]);
+        let scores = c.unsqueeze(c.get_as("scores", DType::F32)?, &[0, 1]);
+        let overlap = c.get_as("iou_threshold", DType::F32)?;
+        Ok(c.select(c.op("NonMaxSuppression", [boxes, scores, c.scalar(i64::MAX), overlap]), 1, 2))
+    }),
     ("argsort", |c| Ok(sort(c)?[1])),
 ];
 
