@@ -138,14 +138,11 @@ def whisper_encoder(path: Path) -> dict[str, Feed]:
     return {"b1": feed}
 
 
-@model
-def smollm2(path: Path) -> dict[str, Feed]:
-    """A Llama-style decoder with a key-value cache: past.N inputs, present.N outputs."""
+def decoder(llm: Any, heads: int, path: Path) -> dict[str, Feed]:
+    """A language model with a cache of `heads` heads: past.N inputs, present.N outputs."""
     import torch
     import transformers
 
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    llm = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     config = llm.config
     slots = range(2 * config.num_hidden_layers)
 
@@ -166,7 +163,7 @@ def smollm2(path: Path) -> dict[str, Feed]:
             return out.logits, *(t for layer in cache.layers for t in (layer.keys, layer.values))
 
     def feed(new: int, seen: int) -> Feed:
-        shape = (1, config.num_key_value_heads, seen, config.head_dim)
+        shape = (1, heads, seen, config.hidden_size // config.num_attention_heads)
         return {
             "input_ids": tokens(1, new),
             "attention_mask": np.ones((1, seen + new), np.int64),
@@ -182,6 +179,17 @@ def smollm2(path: Path) -> dict[str, Feed]:
         dynamic_shapes=({1: free}, {1: free}, tuple({2: free} for _ in slots)),
     )
     return {"prefill64": feed(64, 0), "decode128": feed(1, 128)}
+
+
+@model
+def smollm2(path: Path) -> dict[str, Feed]:
+    """A Llama-style decoder with a key-value cache."""
+    import torch
+    import transformers
+
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    llm = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    return decoder(llm, llm.config.num_key_value_heads, path)
 
 
 @model

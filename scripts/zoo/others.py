@@ -9,7 +9,7 @@ They show whether a gain on the zoo carries over: give DIR to compare.py.
 from pathlib import Path
 
 import numpy as np
-from export import Builder, Feed, calibrated, export, image_model, main, normal, tokens
+from export import Builder, Feed, calibrated, decoder, export, image_model, main, normal, tokens
 
 MODELS: dict[str, Builder] = {}
 
@@ -89,47 +89,10 @@ def convnext_tiny(path: Path) -> dict[str, Feed]:
 
 @model
 def distilgpt2(path: Path) -> dict[str, Feed]:
-    """A decoder with a key-value cache: past.N inputs, present.N outputs."""
-    import torch
     import transformers
 
     llm = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-    config = llm.config
-    slots = range(2 * config.n_layer)
-
-    class Step(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.llm = llm
-
-        def forward(
-            self, input_ids: torch.Tensor, attention_mask: torch.Tensor, *past: torch.Tensor
-        ) -> tuple[torch.Tensor, ...]:
-            cache = transformers.DynamicCache()
-            for layer in range(config.n_layer):
-                cache.update(past[2 * layer], past[2 * layer + 1], layer)
-            out = self.llm(
-                input_ids, attention_mask=attention_mask, past_key_values=cache, logits_to_keep=1
-            )
-            return out.logits, *(t for layer in cache.layers for t in (layer.keys, layer.values))
-
-    def feed(new: int, seen: int) -> Feed:
-        shape = (1, config.n_head, seen, config.n_embd // config.n_head)
-        return {
-            "input_ids": tokens(1, new),
-            "attention_mask": np.ones((1, seen + new), np.int64),
-            **{f"past.{slot}": normal(*shape) for slot in slots},
-        }
-
-    free = torch.export.Dim.DYNAMIC
-    export(
-        Step(),
-        feed(3, 5),
-        path,
-        ["logits", *(f"present.{slot}" for slot in slots)],
-        dynamic_shapes=({1: free}, {1: free}, tuple({2: free} for _ in slots)),
-    )
-    return {"prefill64": feed(64, 0), "decode128": feed(1, 128)}
+    return decoder(llm, llm.config.n_head, path)
 
 
 @model
