@@ -282,7 +282,9 @@ def scripted_loop() -> Network:
             return state
 
     module = torch.jit.script(Halting())
-    return Network(module, noise((4, 2, 6), (1, 1, 6), (9, 3, 6)), (17, 11), dynamo=False, pt2=False)
+    return Network(
+        module, noise((4, 2, 6), (1, 1, 6), (9, 3, 6)), (17, 11), dynamo=False, pt2=False
+    )
 
 
 @network
