@@ -116,6 +116,8 @@ function showDetails(node) {
   );
 }
 
+const counted = ({ length }, noun) => `${length} ${noun}${length === 1 ? "" : "s"}`;
+
 function start(data) {
   const { block, manifest, comparison } = data;
   load(data);
@@ -126,8 +128,8 @@ function start(data) {
     return;
   }
   byId("facts").textContent = [
-    `${view.nodes.length} nodes`,
-    ...(manifest ? [`${manifest.kernels.length} kernels`, `${manifest.rewrites.length} rewrites`] : []),
+    counted(view.nodes, "node"),
+    ...(manifest ? [counted(manifest.kernels, "kernel"), counted(manifest.rewrites, "rewrite")] : []),
     `${format(block.p50_ms)} ms${block.runs > 1 ? `, median of ${block.runs} runs` : ""}`,
     ...(manifest?.options ?? []).filter(([, value]) => value).map((option) => option.join(" ")),
   ].join(" · ");

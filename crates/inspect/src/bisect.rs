@@ -103,7 +103,9 @@ impl fmt::Display for Bisection {
         };
         let (fails, passes, label) = match self.by_command {
             true => ("The command first fails", "The command passes", "printed"),
-            false => ("The outputs first differ", "The outputs stay the same", "outputs"),
+            false => {
+                ("The outputs first differ", "The outputs stay within the tolerance", "outputs")
+            }
         };
         match (&self.culprit, self.finding) {
             (Some(Culprit { number, pass, nodes, before, after, avoid, .. }), _) => {

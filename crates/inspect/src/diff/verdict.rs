@@ -6,7 +6,6 @@ use itertools::Itertools;
 use pellucid_etdump::Manifest;
 
 use super::{Comparison, Row, Side};
-use crate::inspector::bearers;
 use crate::tables::Line;
 use crate::text::{self, at_most, counted, field, node_lines, number, plain, source_lines};
 use crate::{Block, Gap, TableOptions};
@@ -52,7 +51,7 @@ fn origin(row: &Row, manifest: &Manifest) -> String {
         words += &field("group", [heading.to_owned()]);
         words += &field("", node_lines(manifest, unchecked));
     }
-    if let Some(node) = bearers(&row.handles, manifest).last() {
+    if let Some(node) = row.handles.last().and_then(|&handle| manifest.node(handle)) {
         words += &field("module", node.module.as_deref().map(plain));
         words += &field("source", node.stack_trace.iter().flat_map(|trace| source_lines(trace)));
     }
