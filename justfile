@@ -69,6 +69,14 @@ others *models: _venv _release
 pt2 *args: _venv _release
     {{ python }} scripts/zoo/pt2.py target/pt2 {{ binary }} {{ args }}
 
+# Try COUNT seeds of a TARGET: graphs, onnx, pt2, text, tensor-files or dumps
+fuzz target count: _release
+    target/release/fuzz {{ target }} {{ count }}
+
+# Show memory over 100,000 runs on 8 threads, and over 1,000 loads and drops
+load: _release
+    target/release/load
+
 # Build the Python wheel, and run its tests and mypy
 python-check:
     crates/python/check

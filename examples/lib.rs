@@ -39,4 +39,5 @@ pub fn read_inputs(model: &Model, path: &str) -> Result<Tensors> {
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/embedding.md")]
 #[doc = include_str!("../docs/passes.md")]
+#[doc = include_str!("../docs/safety.md")]
 mod manual {}

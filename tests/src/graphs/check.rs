@@ -72,14 +72,7 @@ impl Setup {
     pub fn check(&self, case: &Case, tally: &mut Tally) -> Result<(), String> {
         let graph = case.graph().map_err(failed("building"))?;
         let compile = |threads| Model::new(&graph, &self.options().threads(threads));
-        let alone = match compile(1) {
-            // As when a loop grows the heads of attention.
-            Err(error) if error.to_string().ends_with("one that only the run can tell") => {
-                tally.uncompiled += 1;
-                return Ok(());
-            }
-            model => model.map_err(failed("compiling"))?,
-        };
+        let alone = compile(1).map_err(failed("compiling"))?;
         let shared = match case.values.iter().any(|value| value.tensor.len() >= LEAST_SHARED) {
             true => compile(self.threads).map_err(failed("compiling"))?,
             false => alone.clone(),

@@ -32,7 +32,7 @@ const SUMMING: &str =
     GlobalLpPool GroupNormalization InstanceNormalization LRN LayerNormalization LpNormalization
     LpPool MatMul MeanVarianceNormalization RMSNormalization ReduceL1 ReduceL2 ReduceLogSum
     ReduceMean ReduceSum ReduceSumSquare";
-const WEIGHING: &str = "Attention GridSample Resize";
+const WEIGHING: &str = "Attention GeGLU GridSample Resize SwiGLU";
 /// These use their weights more often than the reference: on the mean apart, or on padding.
 const FOLDING: &str = "BatchNormalization ConvTranspose";
 const QUANTIZERS: &str = "DynamicQuantizeLinear QLinearConv QLinearMatMul QuantizeLinear";
@@ -245,7 +245,10 @@ impl Judge<'_> {
 
     /// Whether an operand that is not finite meets a weight that may or may not count as zero.
     fn spreads_nan(&self, region: &[&Step], known: &HashMap<Id, Tensor>) -> bool {
-        let weighs = |step: &&&Step| among(WEIGHING, step.op) || self.mixes_pixels(&[step]);
+        let attends = region.len() > 1 && region.iter().any(|step| step.op == "Softmax");
+        let weighs = |step: &&&Step| {
+            among(WEIGHING, step.op) || attends && step.op == "MatMul" || self.mixes_pixels(&[step])
+        };
         let folding = region.iter().filter(|step| among(FOLDING, step.op));
         let weights = folding.flat_map(|step| step.inputs[1..].iter().flatten().copied());
         let mut operands =
