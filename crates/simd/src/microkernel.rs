@@ -37,12 +37,20 @@ pub(crate) struct Stack {
     pub bounds: Bounds,
     /// The columns of `c` in the last vector. Those of `b` are all read.
     pub last_lanes: usize,
-    /// What to prefetch meanwhile, and how many bytes of it for every two steps of the depth.
+    /// What to prefetch meanwhile, and the bytes between prefetches; see [`Stack::look_ahead`].
     pub ahead: *const u8,
     pub ahead_step: usize,
 }
 
 impl Stack {
+    /// Spreads the prefetching of the panel `next` over the tiles of `rows`.
+    #[inline(always)]
+    pub fn look_ahead<V: Vector>(&mut self, next: Panels, rows: usize) {
+        let prefetches = prefetches::<V>() * rows.div_ceil(TILE_ROWS);
+        self.ahead = next.ptr;
+        self.ahead_step = (4 * next.row_stride as usize).div_ceil(prefetches);
+    }
+
     /// Does `rows` rows of `VECTORS` vectors, in tiles of about equal height.
     ///
     /// # Safety
@@ -156,9 +164,10 @@ impl Stack {
             let (mut ahead, ahead_step) = (self.ahead, self.ahead_step);
             for _ in 0..self.depth / 4 {
                 if VECTORS <= 3 {
-                    prefetch(ahead);
-                    prefetch(ahead.wrapping_add(ahead_step));
-                    ahead = ahead.wrapping_add(ahead_step.wrapping_mul(2));
+                    for _ in 0..prefetches::<V>() {
+                        prefetch(ahead);
+                        ahead = ahead.wrapping_add(ahead_step);
+                    }
                 }
                 for step in 0..4 {
                     accumulate::<V, W, ROWS, VECTORS>(&mut sums, &rows, at, b);
@@ -193,6 +202,11 @@ impl Stack {
     fn lanes<V: Vector>(&self, vector: usize, vectors: usize) -> usize {
         if vector + 1 == vectors { self.last_lanes } else { V::LANES }
     }
+}
+
+/// The prefetches in four steps of the depth: enough for two tiles to touch each line of a panel.
+const fn prefetches<V: Vector>() -> usize {
+    if V::LANES > 8 { 4 } else { 2 }
 }
 
 /// The bytes in a row of a dense panel.

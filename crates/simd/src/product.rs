@@ -96,9 +96,7 @@ impl Product {
                         let b = panels.from(0, col / panel);
                         let next = if left > cols { Some(b.from(0, 1).ptr) } else { self.next };
                         if let (Some(next), true) = (next, rows > TILE_ROWS) {
-                            stack.ahead = next;
-                            stack.ahead_step =
-                                (2 * b.row_stride as usize).div_ceil(rows.div_ceil(TILE_ROWS));
+                            stack.look_ahead::<V>(Panels { ptr: next, ..b }, rows);
                         }
 
                         if (left >= panel && rows <= WIDEN_ROWS) || b.width == Width::F32 {
