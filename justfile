@@ -51,6 +51,10 @@ interop:
     cargo build
     scripts/interop/run target/debug
 
+# Measure how much slower the zoo's models are without each pass: [MODEL ...]
+worth *models: _venv _release
+    {{ python }} scripts/zoo/worth.py target/zoo {{ binary }} {{ models }}
+
 # Run ONNX's own operator tests
 conformance: _release
     scripts/conformance/run {{ binary }}

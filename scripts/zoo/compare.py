@@ -86,6 +86,7 @@ def time_pellucid(binary: Path, model: Path, inputs: Path, threads: int) -> dict
     return {
         "median_ms": report["median_ms"],
         "ready_ms": report["load_ms"] + report["first_run_ms"],
+        "peak_mb": report["peak_rss_mb"] or float("nan"),
     }
 
 
@@ -126,6 +127,7 @@ def measure(binary: Path, inputs: Path, threads: int, peers: list[Callable[..., 
         "ms": statistics.median(ours["median_ms"] for ours, _ in rounds),
         **{peer.__name__: speedup(peer.__name__, "median_ms") for peer in peers},
         "ready": speedup("onnx_runtime", "ready_ms"),
+        "peak_mb": max(ours["peak_mb"] for ours, _ in rounds),
     }
 
 
@@ -159,7 +161,8 @@ def main() -> None:
         speedups.append(row["onnx_runtime"])
         versus = "  ".join(f"{row[peer.__name__]:5.2f}x {peer.__name__}" for peer in peers)
         first = f"first result {row['ready']:.2f}x  error {row['error']:.0e}"
-        print(f"{name:22} {row['ms']:10.4f} ms  {versus}  {first}", flush=True)
+        peak = f"peak {row['peak_mb']:.0f} MB"
+        print(f"{name:22} {row['ms']:10.4f} ms  {versus}  {first}  {peak}", flush=True)
     mean = statistics.geometric_mean(speedups) if speedups else 0
     print(f"{len(speedups)} of {len(chosen)} right; geometric mean {mean:.2f}x ONNX Runtime")
     sys.exit(len(speedups) < len(chosen))
