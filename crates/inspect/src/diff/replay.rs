@@ -176,7 +176,7 @@ fn moved(tensor: &Tensor, trial: usize, id: ValueId) -> Tensor {
         _ => return tensor.clone(),
     };
     let reach = if trial.is_multiple_of(2) { reach } else { -reach };
-    let mut random = StdRng::seed_from_u64(u64::from(id.0) << 8 | trial as u64 / 2);
+    let mut random = StdRng::seed_from_u64((u64::from(id.0) << 8) | (trial as u64 / 2));
     let mut elements = tensor.to_f64();
     for x in elements.iter_mut().filter(|x| x.fract() != 0.0) {
         *x *= 1.0 + reach * random.random_range(-1.0..1.0);
