@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import timm
 import torch
@@ -72,8 +73,12 @@ def encoder(net: nn.Module) -> Network:
     return Network(Using(embed, net), [text(2, 7), text(1, 1), text(3, 21)], (17, 14))
 
 
+def like_bert(kind: str) -> Network:
+    return encoder(transformer(kind, **BERT))
+
+
 for kind in ["bert", "roberta", "mpnet", "albert", "deberta-v2"]:
-    NETWORKS[kind] = lambda kind=kind: encoder(transformer(kind, **BERT))
+    NETWORKS[kind] = partial(like_bert, kind)
 NETWORKS["distilbert"] = lambda: encoder(transformer("distilbert", **LAYER, hidden_dim=64))
 NETWORKS["t5_encoder"] = lambda: encoder(transformer("t5", **T5).encoder)
 
@@ -162,8 +167,12 @@ def classifier(net: nn.Module, opsets: tuple[int, ...] = (17, 9), side: int = 64
     return Network(net, noise((2, 3, side, side), (1, 3, side + 32, side + 13)), opsets)
 
 
+def from_timm(kind: str) -> Network:
+    return classifier(timm.create_model(f"test_{kind}"))
+
+
 for kind in ["efficientnet", "resnet", "convnext", "nfnet"]:
-    NETWORKS[kind] = lambda kind=kind: classifier(timm.create_model(f"test_{kind}"))
+    NETWORKS[kind] = partial(from_timm, kind)
 NETWORKS["densenet"] = lambda: classifier(models.DenseNet(8, (2, 2), 16), (17, 7))
 NETWORKS["squeezenet"] = lambda: classifier(models.squeezenet1_1(num_classes=10))
 NETWORKS["shufflenet"] = lambda: classifier(models.ShuffleNetV2([2, 2, 2], [8, 16, 32, 64, 64]))

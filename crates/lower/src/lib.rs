@@ -1,6 +1,6 @@
 //! Lowers source operators to pellucid's core graph, and so infers every shape.
 //!
-//! An operator is one entry of a table and a function that composes [`build::Value`]s. Lowering
+//! An operator is one entry of a table and a function that composes `build::Value`s. Lowering
 //! does not optimize, so it also runs with optimization off.
 
 #![forbid(unsafe_code)]

@@ -271,7 +271,7 @@ impl Draw {
     pub fn cast(&mut self, x: Id, dtype: DType) -> Option<Id> {
         match self.tensor(x).dtype() == dtype {
             true => Some(x),
-            false => step!(self, "Cast"(x) to = i64::from(dtype.onnx_code())),
+            false => step!(self, "Cast"(x) to = dtype.onnx_code()),
         }
     }
 

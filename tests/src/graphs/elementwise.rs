@@ -111,7 +111,7 @@ fn bits(d: &mut Draw, x: Id) -> Option<Id> {
         "BitwiseNot" => step!(d, "BitwiseNot"(x)),
         "BitCast" => {
             let to = d.dice.pick(DType::ALL);
-            to.is_integer().then(|| step!(d, "BitCast"(x) to = i64::from(to.onnx_code())))?
+            to.is_integer().then(|| step!(d, "BitCast"(x) to = to.onnx_code()))?
         }
         "BitShift" => {
             let amounts = d.dice.uniform(dtype, &shape, 0.0..=9.0 * dtype.size() as f64);

@@ -167,7 +167,8 @@ fn a_truncated_file_is_refused() {
 
 #[test]
 fn limits_hold() {
-    let lowerings: [(&str, fn(&mut Limits)); 3] = [
+    type Lower = fn(&mut Limits);
+    let lowerings: [(&str, Lower); 3] = [
         ("nodes", |limits| limits.nodes = 5),
         ("rank", |limits| limits.rank = 0),
         ("nesting", |limits| limits.nesting = 0),

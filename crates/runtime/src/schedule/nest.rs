@@ -161,7 +161,7 @@ impl NestBuilder {
         let still = |(_, strides): &(_, Vec<Dim>)| {
             strides.iter().filter(|stride| **stride == Dim::ZERO).count()
         };
-        self.accesses.iter().position_min_by_key(|access| still(access)).unwrap_or(0)
+        self.accesses.iter().position_min_by_key(still).unwrap_or(0)
     }
 
     /// Loops that walk through the memory of `leader` in order, but for a short innermost axis.

@@ -103,8 +103,8 @@ fn conv(
     let [mut input, mut weights, mut bias, mut out, mut scratch] = lens.map(Data::new);
     let (weights, strides) =
         (weights.ptr(), [depth, side * side, side, 1].map(|stride| stride as isize));
-    // SAFETY: the weights are live.
     let pack = move || {
+        // SAFETY: the weights are live.
         unsafe { PackedConv::new(isa, shape, weights, strides, algorithm, Width::F32) }.unwrap()
     };
     let mut packed = cold(pack().bytes(), &pack);
