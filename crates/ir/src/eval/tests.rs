@@ -11,7 +11,7 @@ const PRELUDE: &str = "
     %zero: i64[] = constant [0]
     %nine: i64[] = constant [9]
     %data: i64[2] = input
-    %sizes = dims [n, 2*m]
+    %sizes: i64[2] = dims [n, 2*m]
     %small: i8[] = constant [-128]
 ";
 
