@@ -111,10 +111,10 @@ fn rms_norm(cx: Cx) -> Result<Value> {
 
 fn lp_normalize(cx: Cx) -> Result<Value> {
     let [x] = floats(cx)?;
-    x.widened(|x| {
-        let norm = lp_norm(cx, x, &[x.axis(cx.int("axis", -1)?)?])?;
-        norm.equal(0)?.select(0, x.div(norm)?)
-    })
+    // There is no epsilon to hide a square that is too small for f32.
+    let wide = x.cast(DType::F64)?;
+    let norm = lp_norm(cx, wide, &[x.axis(cx.int("axis", -1)?)?])?;
+    norm.equal(0)?.select(0, wide.div(norm)?)?.cast(x.dtype())
 }
 
 fn standardize(cx: Cx) -> Result<Value> {
