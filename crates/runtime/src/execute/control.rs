@@ -6,7 +6,7 @@ use pellucid_tensor::{Element, Symbol, Tensor, TensorView};
 use super::Machine;
 use super::memory::Sizes;
 use crate::Error;
-use crate::schedule::{Address, Bind, Loop, Operand, Receiver, Step};
+use crate::schedule::{Address, Loop, Operand, Receiver, Step};
 
 /// A copy of a value, between the iterations of a loop.
 #[derive(Default)]
@@ -168,18 +168,11 @@ impl Machine<'_, '_> {
             }
             count += 1;
         }
-        for (held, to) in scanned.iter_mut().zip(&repeat.results[repeat.initial.len()..]) {
-            if count == 0 {
-                let size = |bind: &Bind| {
-                    if let Bind::Expect(register) = *bind {
-                        self.space.frame[register] as usize
-                    } else {
-                        0
-                    }
-                };
-                held.shape = to.shape[1..].iter().map(size).collect();
+        for (held, empty) in scanned.iter_mut().zip(&repeat.empty_shapes) {
+            match count {
+                0 => held.shape = empty.iter().map(|&x| self.space.frame[x] as usize).collect(),
+                _ => held.shape.insert(0, count as usize),
             }
-            held.shape.insert(0, count as usize);
         }
         repeat
             .results

@@ -3,10 +3,11 @@
 
 use itertools::Itertools;
 use pellucid_ir::{Graph, NodeId, Op, Type};
+use pellucid_tensor::Dim;
 
 use super::builder::{Builder, Walk};
 use super::view::{Base, View};
-use super::{BufferId, Loop, Operand, Receiver, Step};
+use super::{BufferId, Loop, Operand, Receiver, Register, Step};
 use crate::Error;
 
 impl Builder<'_> {
@@ -39,6 +40,7 @@ impl Builder<'_> {
             }
             Op::Loop(repeat) => {
                 let (carried, captured) = operands[2..].split_at(repeat.carried);
+                let scanned = &repeat.results[repeat.carried..];
                 let types = repeat.body.input_types().take(1 + repeat.carried).collect_vec();
                 let Body { inputs, steps: body, outputs } =
                     self.subgraph(&repeat.body, &types, captured)?;
@@ -49,6 +51,7 @@ impl Builder<'_> {
                     inputs,
                     body,
                     outputs,
+                    empty_shapes: scanned.iter().map(|ty| self.empty_shape(ty)).collect(),
                     results: results(self),
                 }))
             }
@@ -78,6 +81,12 @@ impl Builder<'_> {
             .map(|(ty, &buffer)| View::dense(Base::Buffer(buffer), ty, None));
         walk.results.insert(id, views.collect());
         Ok(())
+    }
+
+    fn empty_shape(&mut self, scanned: &Type) -> Vec<Register> {
+        let size =
+            |(axis, dim)| self.size(if axis > 0 && self.knows(dim) { dim } else { &Dim::ZERO });
+        scanned.shape.iter().enumerate().map(size).collect()
     }
 
     fn receiver(&mut self, buffer: BufferId, ty: &Type) -> Receiver {

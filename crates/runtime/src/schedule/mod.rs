@@ -168,6 +168,8 @@ pub(crate) struct Loop {
     pub body: Vec<Step>,
     /// The body's condition, then its carried and its scanned values.
     pub outputs: Vec<Operand>,
+    /// The shape of each scanned result after no trip, with 0 for a size that only a trip tells.
+    pub empty_shapes: Vec<Vec<Register>>,
     pub results: Vec<Receiver>,
 }
 
