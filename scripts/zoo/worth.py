@@ -46,8 +46,11 @@ def main() -> None:
         sys.exit(f"no workload in {args.zoo}: build it with export.py")
     ratios: dict[str, list[tuple[float, str]]] = defaultdict(list)
     for model, inputs in firsts.items():
-        for name, ratio in slowdowns(args.pellucid, inputs).items():
+        measured = slowdowns(args.pellucid, inputs)
+        print(f"{model:22}", ", ".join(f"{n} {r:.2f}" for n, r in measured.items()), flush=True)
+        for name, ratio in measured.items():
             ratios[name].append((ratio, model))
+    print()
     for name, found in sorted(ratios.items(), key=lambda item: max(item[1]), reverse=True):
         print(f"{name:22}", ", ".join(f"{m} {r:.2f}" for r, m in sorted(found, reverse=True)))
 
