@@ -51,9 +51,9 @@ interop:
     cargo build
     scripts/interop/run target/debug
 
-# Measure how much slower the zoo's models are without each pass: [MODEL ...]
-worth *models: _venv _release
-    {{ python }} scripts/zoo/worth.py target/zoo {{ binary }} {{ models }}
+# Measure how much slower the zoo's workloads, or those of one model, are without each pass
+worth model="*": _release
+    target/release/worth target/zoo/{{ model }}/*.in.npz
 
 # Run ONNX's own operator tests
 conformance: _release

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use pellucid::{DataSink, Inputs, MemorySink, Model};
 use pellucid_benches::cost::{Recording, WORKLOADS, load};
+use pellucid_benches::median;
 
 const ROUNDS: usize = 15;
 const RUNS: usize = 5;
@@ -52,9 +53,4 @@ fn time(
         recording.run(model, inputs).map(|_| start.elapsed().as_secs_f64())
     };
     (0..RUNS).map(timed).collect::<Result<_, _>>().map(median)
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
