@@ -12,6 +12,14 @@ use crate::width::Stored;
 /// The rows of a full register tile.
 pub(crate) const TILE_ROWS: usize = 6;
 
+/// The rows of the taller tile that AVX-512 has registers for, and which reads fewer weights for
+/// each multiply-add. Twelve are slower: their pointers do not fit the general registers.
+const TALL_ROWS: usize = 8;
+
+const fn has_tall_tiles<V: Vector>() -> bool {
+    V::LANES > 8
+}
+
 /// The least and the greatest value to store, neither of them NaN. A NaN result stays one.
 pub type Bounds = Option<[f32; 2]>;
 
@@ -46,7 +54,8 @@ impl Stack {
     /// Spreads the prefetching of the panel `next` over the tiles of `rows`.
     #[inline(always)]
     pub fn look_ahead<V: Vector>(&mut self, next: Panels, rows: usize) {
-        let prefetches = prefetches::<V>() * rows.div_ceil(TILE_ROWS);
+        let height = if has_tall_tiles::<V>() { TALL_ROWS } else { TILE_ROWS };
+        let prefetches = prefetches::<V>() * rows.div_ceil(height);
         self.ahead = next.ptr;
         self.ahead_step = (4 * next.row_stride as usize).div_ceil(prefetches);
     }
@@ -57,8 +66,16 @@ impl Stack {
     ///
     /// The CPU has `V`, `b` is stored as `W`, and all that the fields describe is valid.
     #[inline(always)]
-    pub unsafe fn rows<V: Vector, W: Stored, const VECTORS: usize>(&mut self, rows: usize) {
+    pub unsafe fn rows<V: Vector, W: Stored, const VECTORS: usize>(&mut self, mut rows: usize) {
         // A tile of under four rows waits on its own sums, so borrow from the last full one.
+        if const { has_tall_tiles::<V>() && VECTORS == 2 } {
+            let borrowed = usize::from(matches!(rows % TALL_ROWS, 1..=3));
+            if let tall @ 1.. = (rows / TALL_ROWS).saturating_sub(borrowed) {
+                // SAFETY: these are the first of `rows`.
+                unsafe { self.tiles::<V, W, TALL_ROWS, VECTORS>(tall) };
+                rows -= tall * TALL_ROWS;
+            }
+        }
         let (full, rest) = match (rows / TILE_ROWS, rows % TILE_ROWS) {
             (full @ 1.., rest @ 1..=3) => (full - 1, [(rest + 7) / 2, (rest + 6) / 2]),
             (full, rest) => (full, [rest, 0]),

@@ -6,7 +6,7 @@ use crate::harness::*;
 fn matches_naive_products() {
     let mut random = Random(1);
     for _ in 0..400 {
-        let m = random.pick(&[0, 1, 1, 1, 2, 2, 3, 4, 5, 6, 7, 8, 9, 17, 150]);
+        let m = random.pick(&[0, 1, 1, 1, 2, 2, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 19, 150]);
         let k = random.pick(&[0, 1, 2, 7, 16, 33, 130, 531]);
         let n = random.pick(&[0, 1, 3, 8, 13, 16, 24, 47, 64, 129, 300]);
         let batch = [random.pick(&[1, 1, 2]), random.pick(&[0, 1, 1, 1, 1, 1, 2, 3])];
