@@ -93,10 +93,12 @@ impl Split {
     #[inline]
     pub fn shared(self, unit: usize, others: usize, threads: usize) -> Split {
         let tasks = self.count.saturating_mul(others);
-        if threads <= 1 || tasks == 0 || tasks / 8 >= threads || tasks.is_multiple_of(threads) {
+        if threads <= 1 || tasks == 0 || tasks / 8 >= threads {
             return self;
         }
-        Split::into_pieces(self.len, unit, self.count.next_multiple_of(threads))
+        // Even the right number of pieces may be of unequal lengths, in a coarser unit.
+        let multiple = if tasks.is_multiple_of(threads) { 1 } else { threads };
+        Split::into_pieces(self.len, unit, self.count.next_multiple_of(multiple))
     }
 
     #[inline]
@@ -151,5 +153,22 @@ impl Grid {
         let (rest, col) = split_index(task, self.cols.count);
         let (item, row) = split_index(rest, self.rows.count);
         (item, self.rows.piece(row), self.cols.piece(col))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_get_columns_that_differ_by_one_panel_at_most() {
+        const PANEL: usize = 32;
+        for threads in 2..=4 {
+            for n in (128..=2048).step_by(PANEL) {
+                let cols = Grid::for_product(1, [128, n], PANEL, threads).cols;
+                let shortest = cols.piece(cols.count - 1).len();
+                assert!(cols.longest() - shortest <= PANEL, "{n} columns on {threads}: {cols:?}");
+            }
+        }
     }
 }
