@@ -1,5 +1,10 @@
 //! What a dump says about the model, so that it can be read without the model.
 
+use std::fmt;
+use std::fs::File;
+use std::io::{self, BufReader, Write};
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
 /// A compiled model, as far as a reader of its dumps needs to know it.
@@ -21,6 +26,21 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    /// The environment variable that names a file, to which each compilation adds its manifest.
+    pub const VARIABLE: &str = "PELLUCID_MANIFESTS";
+
+    /// Adds a line of JSON in one write, so that threads and processes may share the file.
+    pub fn append_to(&self, path: &Path) -> io::Result<()> {
+        let line = serde_json::to_string(self)? + "\n";
+        File::options().create(true).append(true).open(path)?.write_all(line.as_bytes())
+    }
+
+    /// What [`append_to`](Self::append_to) wrote, up to where a writer was cut off.
+    pub fn read_all(path: &Path) -> io::Result<Vec<Self>> {
+        let lines = serde_json::Deserializer::from_reader(BufReader::new(File::open(path)?));
+        Ok(lines.into_iter().map_while(Result::ok).collect())
+    }
+
     pub fn node(&self, handle: u32) -> Option<&Node> {
         self.nodes.get(self.nodes.binary_search_by_key(&handle, |node| node.handle).ok()?)
     }
@@ -102,10 +122,30 @@ pub struct Kernel {
     /// The nodes whose work it does. That of the value it outputs last comes last.
     pub handles: Vec<u32>,
     pub ops: Vec<String>,
-    /// `cranelift` or `host`.
-    pub backend: String,
+    pub backend: Backend,
     /// Ids of the values that it stores when nothing is tapped.
     pub values: Vec<u32>,
+}
+
+/// What runs a kernel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Backend {
+    /// Generated code, which may call microkernels.
+    #[default]
+    Cranelift,
+    /// Plain Rust.
+    Host,
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Cranelift => "cranelift",
+            Self::Host => "host",
+        })
+    }
 }
 
 /// One change that a pass made to the graph.

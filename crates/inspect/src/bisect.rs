@@ -1,6 +1,7 @@
 //! Finding the first rewrite after which a check fails.
 
 mod changes;
+mod search;
 
 use std::fmt;
 
@@ -54,8 +55,7 @@ pub struct Culprit {
 
 impl Culprit {
     /// `graphs` are the graph's text just before and just after the rewrite.
-    #[doc(hidden)]
-    pub fn new(rewrite: &Rewrite, manifest: &Manifest, graphs: [&str; 2], avoid: String) -> Self {
+    fn new(rewrite: &Rewrite, manifest: &Manifest, graphs: [&str; 2], avoid: String) -> Self {
         let Rewrite { number, pass, handles } = rewrite.clone();
         let [before, after] = changes::changed_lines(graphs);
         let (ops, nodes) =
@@ -82,13 +82,11 @@ pub struct Bisection {
     /// that the command printed. With no culprit, the outputs that differ by rounding alone.
     pub evidence: Vec<String>,
     #[serde(skip)]
-    #[doc(hidden)]
-    pub by_command: bool,
+    by_command: bool,
 }
 
 impl Bisection {
-    #[doc(hidden)]
-    pub fn new(finding: Finding, rewrites: usize, trials: usize) -> Self {
+    fn new(finding: Finding, rewrites: usize, trials: usize) -> Self {
         let (culprit, unoptimized_divergence, evidence, by_command) = Default::default();
         Self { finding, culprit, rewrites, trials, unoptimized_divergence, evidence, by_command }
     }

@@ -1,11 +1,10 @@
 //! A user's shell command as the judge of a trial.
 
+use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::process::{Command, Stdio};
 
 use itertools::Itertools;
-use pellucid_etdump::Manifest;
-use pellucid_etdump::manifest::{Node, Rewrite};
 
 use crate::{Case, InspectError, Tolerance};
 
@@ -25,7 +24,7 @@ pub struct Trial {
 
 impl Trial {
     /// Runs a command with these variables set.
-    pub fn run(command: &str, variables: &[(&str, String)]) -> Result<Self, InspectError> {
+    pub fn run(command: &str, variables: &[(&str, OsString)]) -> Result<Self, InspectError> {
         Self::start(shell(command).envs(variables.iter().map(|(name, value)| (name, value))))
     }
 
@@ -48,49 +47,11 @@ impl Trial {
         }
     }
 
-    fn lines(&self) -> io::Result<impl Iterator<Item = String>> {
-        (&self.output).rewind()?;
-        Ok(lines(&self.output))
-    }
-
     /// The end of what it printed.
     pub fn last_lines(&self) -> Result<Vec<String>, InspectError> {
-        Ok(self.lines()?.tail(LINES_KEPT).collect())
+        (&self.output).rewind()?;
+        Ok(lines(&self.output).tail(LINES_KEPT).collect())
     }
-
-    /// Each compilation that it logged under `PELLUCID_LOG='>*'`: the rewrites, and the operators
-    /// of their nodes.
-    pub fn compilations(&self) -> Result<Vec<Manifest>, InspectError> {
-        let mut all: Vec<Manifest> = Vec::new();
-        for (rewrite, nodes) in self.lines()?.filter_map(|line| logged_rewrite(&line)) {
-            if rewrite.number == 1 {
-                all.push(Manifest::default());
-            }
-            // Those of several threads may be interleaved.
-            if let Some(own) = all.iter_mut().rfind(|m| m.rewrites.len() + 1 == rewrite.number) {
-                own.rewrites.push(rewrite);
-                own.nodes.extend(nodes);
-            }
-        }
-        for manifest in &mut all {
-            manifest.nodes.sort_by_key(|node| node.handle);
-            manifest.nodes.dedup_by_key(|node| node.handle);
-        }
-        Ok(all)
-    }
-}
-
-/// Reads a line such as `[UPDATE views driver.rs:9] rewrite 7: Conv@1, Relu@2; at max f32[n]`.
-fn logged_rewrite(line: &str) -> Option<(Rewrite, Vec<Node>)> {
-    let (pass, rest) = line.split_once("[UPDATE ")?.1.split_once(' ')?;
-    let (number, nodes) = rest.split_once("] rewrite ")?.1.split_once(": ")?;
-    let node = |text: &str| {
-        let (op, handle) = text.rsplit_once('@')?;
-        Some(Node { handle: handle.trim().parse().ok()?, op: op.to_owned(), ..Node::default() })
-    };
-    let nodes = nodes.split("; at ").next()?.split(", ").filter_map(node).collect_vec();
-    let handles = nodes.iter().map(|node| node.handle).collect();
-    Some((Rewrite { number: number.parse().ok()?, pass: pass.to_owned(), handles }, nodes))
 }
 
 fn shell(command: &str) -> Command {

@@ -52,13 +52,37 @@ pub enum InspectError {
     Command(#[from] io::Error),
     /// The command fails with no limit on rewrites, but not with all those that are known.
     #[error(
-        "the command makes more than this model's {known} rewrites, and does not log them; \
-         let its standard error through, or give the model and the sizes that it uses"
+        "the command makes more than this model's {known} rewrites, and does not report them; \
+         let it see the variable PELLUCID_MANIFESTS, or give the model and the sizes that it uses"
     )]
     OtherRewrites { known: usize },
     /// The work was cancelled.
     #[error(transparent)]
     Interrupted(#[from] Interrupted),
+    /// The model cannot be compiled or run. The public API reports this as its own error.
+    #[doc(hidden)]
+    #[error(transparent)]
+    Engine(pellucid_runtime::Error),
+}
+
+impl InspectError {
+    /// The engine's error, if it may be the compiler's fault, and so is a finding.
+    pub(crate) fn fault(&self) -> Option<&pellucid_runtime::Error> {
+        use pellucid_runtime::Error::{Internal, Node};
+        match self {
+            Self::Engine(error @ (Internal(_) | Node { .. })) => Some(error),
+            _ => None,
+        }
+    }
+}
+
+impl From<pellucid_runtime::Error> for InspectError {
+    fn from(error: pellucid_runtime::Error) -> Self {
+        match error {
+            pellucid_runtime::Error::Interrupted(why) => why.into(),
+            error => Self::Engine(error),
+        }
+    }
 }
 
 impl From<pellucid_reference::Error> for InspectError {

@@ -1,7 +1,6 @@
 //! From "the numbers are wrong" to the node and the rewrite at fault.
 //!
-//! Everything here works on dumps and source graphs. Where a model has to be compiled and run, the
-//! caller does that.
+//! An [`Inspector`] reads a dump. A [`Hunt`] compiles and runs a model as often as it needs to.
 
 #![forbid(unsafe_code)]
 
@@ -13,10 +12,14 @@ mod error;
 mod export;
 mod gap;
 mod handles;
+mod hunt;
 mod inspector;
+mod nan;
+mod node;
 mod reduce;
 mod report;
 mod statistics;
+mod subject;
 mod tables;
 #[doc(hidden)]
 pub mod text;
@@ -25,16 +28,22 @@ mod values;
 
 pub use bisect::{Bisection, Culprit, Finding, first_failing};
 pub use case::Case;
-pub use command::Trial;
 pub use diff::{Against, Comparison, DiffOptions, Row, Side, diff, diff_dumps};
 pub use error::InspectError;
 pub use gap::{Gap, Metric};
 pub use handles::{Merged, merge_handles};
+pub use hunt::Hunt;
 pub use inspector::{Block, EventSummary, GoneValue, Inspector, Summary, TensorSummary, Total};
-pub use reduce::{Reduction, Suspect, reduce};
+pub use nan::NanOrigin;
+pub use node::Node;
+pub use reduce::Reduction;
 pub use statistics::Statistics;
 pub use tables::{SortKey, TableOptions};
-pub use tolerance::{Tolerance, is_quantizer};
+pub use tolerance::Tolerance;
+
+use tolerance::is_quantizer;
+
+type Result<T, E = InspectError> = std::result::Result<T, E>;
 
 /// How far a long job has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,8 +58,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    #[doc(hidden)]
-    pub fn new(stage: &'static str, done: usize, total: usize) -> Self {
+    pub(crate) fn new(stage: &'static str, done: usize, total: usize) -> Self {
         Self { stage, done, total: total.max(done) }
     }
 }

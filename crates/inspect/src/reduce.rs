@@ -1,6 +1,7 @@
 //! Cutting a failing model down to a few nodes that still fail.
 
 mod cutter;
+mod judges;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -12,7 +13,7 @@ use serde::Serialize;
 
 use crate::diff::{interpreted, values_of};
 use crate::text::{at_most, counted, field};
-use crate::{Case, InspectError, Inspector, Progress, Tolerance};
+use crate::{Case, InspectError, Inspector, Progress, Result, Tolerance};
 use cutter::{Cutter, Recording};
 
 /// What is left of a failing model. Its JSON is that of `pellucid reduce --json`.
@@ -50,23 +51,23 @@ impl fmt::Display for Reduction {
 
 /// Where a failure is known to show.
 #[derive(Clone, Debug, Default)]
-pub struct Suspect {
-    pub handle: Option<u32>,
+struct Suspect {
+    handle: Option<u32>,
     /// The trips of the loops around that node.
-    pub iteration: Vec<usize>,
+    iteration: Vec<usize>,
 }
 
 /// Removes nodes from `whole` for as long as `fails` holds, and then goes on inside the subgraphs
 /// that are left. A value that a removed node made becomes an input, with its contents in
 /// `recorded`, or without that, in the reference's run.
-pub fn reduce<E: From<InspectError>>(
+fn reduce(
     whole: &Case,
     recorded: Option<&Inspector>,
     suspect: &Suspect,
     tolerance: Tolerance,
-    fails: &mut dyn FnMut(&Case) -> Result<bool, E>,
+    fails: &mut dyn FnMut(&Case) -> Result<bool>,
     progress: &mut dyn FnMut(Progress),
-) -> Result<Reduction, E> {
+) -> Result<Reduction> {
     let values = match recorded {
         Some(recorded) => values_of(recorded, recorded.last_with_tensors()?.1)?,
         None => interpreted(whole, progress)?,
@@ -74,7 +75,7 @@ pub fn reduce<E: From<InspectError>>(
     let recording = Recording::new(whole, values);
     let mut trials = 0;
     let mut fails = |case: &Case| {
-        whole.interrupt.check().map_err(InspectError::from)?;
+        whole.interrupt.check()?;
         trials += 1;
         fails(case)
     };
@@ -93,14 +94,14 @@ pub fn reduce<E: From<InspectError>>(
 }
 
 /// Nodes that fail, and of which none can be spared; `None` if even all of them pass.
-fn shrink<E>(
+fn shrink(
     cutter: &Cutter<'_>,
     suspect: Option<u32>,
-    fails: &mut dyn FnMut(&Case) -> Result<bool, E>,
+    fails: &mut dyn FnMut(&Case) -> Result<bool>,
     progress: &mut dyn FnMut(Progress),
-) -> Result<Option<Vec<usize>>, E> {
+) -> Result<Option<Vec<usize>>> {
     let (count, mut verdicts) = (cutter.nodes.len(), HashMap::new());
-    let mut still_fails = |kept: &[usize]| -> Result<bool, E> {
+    let mut still_fails = |kept: &[usize]| -> Result<bool> {
         if !verdicts.contains_key(kept) {
             let verdict = cutter.cut(kept).as_ref().map_or(Ok(false), &mut *fails)?;
             verdicts.insert(kept.to_vec(), verdict);

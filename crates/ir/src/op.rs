@@ -8,7 +8,7 @@ use crate::{Func, Graph, Shape, Type};
 
 /// Axes are never negative. Sizes that must agree are equal as expressions: a `Reshape` or an
 /// `Expand` makes them so, and is checked at run time.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Op {
     /// One of [`Graph::inputs`]. A size that is a bare symbol with no value yet takes the
     /// tensor's; so it is with the results of `Host`, `If` and `Loop`.
@@ -179,6 +179,19 @@ pub struct Loop {
     pub carried: usize,
     pub results: Vec<Type>,
 }
+
+/// An operation that holds a source node or a graph is equal only to itself.
+macro_rules! equal_by_identity {
+    ($($ty:ty),*) => {$(
+        impl PartialEq for $ty {
+            fn eq(&self, other: &Self) -> bool {
+                std::ptr::eq(self, other)
+            }
+        }
+    )*};
+}
+
+equal_by_identity!(Host, If, Loop);
 
 impl Op {
     pub fn is_view(&self) -> bool {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use pellucid_ir::{Graph, Location, Node, NodeId, Program, VerifyError, verify};
+use pellucid_log::{graph_debug, graph_dump, graph_update};
 use pellucid_source::{Handle, Model, ValueId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -12,7 +13,7 @@ use crate::apply::{apply, listed_handles};
 use crate::liveness::live_values;
 use crate::passes::{CHOOSE, FUSE, SIMPLIFY};
 use crate::patch::Edit;
-use crate::{Declined, Pass, Patch, Switches, graph_debug, graph_dump, graph_update};
+use crate::{Declined, Pass, Patch, Switches};
 
 /// Simplifications make room for each other, so they repeat until nothing changes, or this often.
 const ROUNDS: usize = 6;

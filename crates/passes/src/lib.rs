@@ -10,7 +10,6 @@ mod axes;
 mod constants;
 mod driver;
 mod liveness;
-pub mod log;
 mod pass;
 mod passes;
 mod patch;

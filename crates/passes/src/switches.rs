@@ -122,6 +122,18 @@ impl OptLimit {
         Self { total: Some(count), each: BTreeMap::new() }
     }
 
+    /// Whether it has a count for each of some passes, and not one for all.
+    #[doc(hidden)]
+    pub fn is_per_pass(&self) -> bool {
+        !self.each.is_empty()
+    }
+
+    /// The count for a whole compilation, if it has one.
+    #[doc(hidden)]
+    pub fn total(&self) -> Option<usize> {
+        self.total
+    }
+
     /// Whether `pass` may make another, after `total` rewrites of which `own` were its own.
     pub(crate) fn allows(&self, pass: &str, total: usize, own: usize) -> bool {
         self.total.is_none_or(|limit| total < limit)

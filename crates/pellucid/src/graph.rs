@@ -6,12 +6,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use pellucid_reference::Interpreter;
-use pellucid_source::{Interrupt, ValueId};
+use pellucid_source::Interrupt;
 use pellucid_tensor::SharedBytes;
-use serde::Serialize;
 use smallvec::SmallVec;
 
-use crate::{Error, Handle, Inputs, Limits, Port, Result, Run, Tensor, TensorView, Tensors};
+use crate::{Error, Inputs, Limits, Node, Port, Result, Run, Tensor, TensorView, Tensors};
 
 /// The nodes and weights of a model, not yet compiled. Clones share them.
 ///
@@ -34,24 +33,6 @@ struct Shared {
     outputs: Vec<Port>,
     positions: HashMap<String, usize>,
     output_names: Arc<[String]>,
-}
-
-/// One operator of a model's file.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Node {
-    /// Its position in the file, from 1, by which dumps and errors name it.
-    pub handle: Handle,
-    /// Its name, which may be empty or repeated.
-    pub name: String,
-    /// Such as `Conv` or `aten.linear.default`.
-    pub op: String,
-    /// The path of the PyTorch module that it came from, where the file has that.
-    pub module: Option<String>,
-    /// The names of the values that it reads; an empty one was left out.
-    pub inputs: Vec<String>,
-    /// The names of the values that it makes.
-    pub outputs: Vec<String>,
 }
 
 impl Graph {
@@ -121,7 +102,7 @@ impl Graph {
 
     /// Every node, those of subgraphs too, in order of handle.
     pub fn nodes(&self) -> Vec<Node> {
-        self.source().nodes().into_iter().map(|node| self.describe(node)).collect()
+        self.source().nodes().into_iter().map(|node| Node::describe(self.source(), node)).collect()
     }
 
     /// The contents of an `.onnx` file of this graph, weights included.
@@ -150,18 +131,6 @@ impl Graph {
         let interpreter = Interpreter::new(source).limits(limits).interrupt(interrupt);
         let outputs = interpreter.run(&inputs, &mut |_, _, _, _| {});
         Ok(self.name_outputs(outputs.map_err(pellucid_runtime::Error::from)?))
-    }
-
-    pub(crate) fn describe(&self, node: &pellucid_source::Node) -> Node {
-        let name = |id: &Option<ValueId>| id.map(|id| self.source()[id].name.clone());
-        Node {
-            handle: node.handle,
-            name: node.name.clone(),
-            op: node.op.clone(),
-            module: node.module.clone(),
-            inputs: node.inputs.iter().map(|id| name(id).unwrap_or_default()).collect(),
-            outputs: node.outputs.iter().map(|id| name(id).unwrap_or_default()).collect(),
-        }
     }
 
     pub(crate) fn name_outputs(&self, outputs: Vec<Tensor>) -> Tensors {

@@ -21,15 +21,9 @@
 //! # Ok::<(), pellucid::Error>(())
 //! ```
 
-mod bisect;
-mod reduce;
-
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-
-use pellucid_inspect::Case;
-use pellucid_source::Interrupt;
 
 pub use pellucid_inspect::{
     Against, Bisection, Block, Comparison, Culprit, DiffOptions, EventSummary, Finding, Gap,
@@ -37,117 +31,81 @@ pub use pellucid_inspect::{
     Summary, TableOptions, TensorSummary, Tolerance, Total, diff_dumps, merge_handles,
 };
 
-use crate::{
-    AsTensor, Error, Graph, Inputs, Level, Model, Options, Result, Run, TensorView, Tracer,
-};
+use crate::{Error, Inputs, Model, Result};
 
 /// A search for what makes a model's numbers wrong on some inputs.
 #[must_use]
-pub struct Hunt<'a> {
-    subject: Subject,
-    options: DiffOptions,
-    progress: Box<dyn FnMut(Progress) + 'a>,
-}
+pub struct Hunt<'a>(pellucid_inspect::Hunt<'a>);
 
 impl<'a> Hunt<'a> {
     /// A hunt under the model's own options. A model that fails to compile can be reduced if it
-    /// was loaded [lazily](Options::lazy).
+    /// was loaded [lazily](crate::Options::lazy).
     pub fn new(model: &Model, inputs: &Inputs<'_>) -> Result<Self> {
-        let (graph, engine) = (model.graph(), model.engine());
-        let inputs = graph.bind(inputs, |views| {
-            engine.check_inputs(views)?;
-            Ok(views.iter().map(|view| view.map(TensorView::to_tensor)).collect())
-        })?;
-        let (limits, interrupt) = (engine.options().limits, Interrupt::default());
-        let case = Case { model: graph.source().clone(), inputs, limits, interrupt };
-        let subject = Subject { model: model.clone(), case };
-        Ok(Self { subject, options: DiffOptions::default(), progress: Box::new(|_| {}) })
+        model
+            .graph()
+            .bind(inputs, |views| Ok(Self(pellucid_inspect::Hunt::new(model.engine(), views)?)))
     }
 
     /// Sets what counts as equal.
     pub fn tolerance(mut self, tolerance: Tolerance) -> Self {
-        self.options.tolerance = tolerance;
+        self.0.options.tolerance = tolerance;
         self
     }
 
     /// Adds a measure to each gap of [`diff`](Self::diff).
     pub fn metric(mut self, metric: impl Metric + 'static) -> Self {
-        self.options.metrics.push(Arc::new(metric));
+        self.0.options.metrics.push(Arc::new(metric));
         self
     }
 
     /// Tells `callback` how far the work has come.
-    pub fn on_progress(self, callback: impl FnMut(Progress) + 'a) -> Self {
-        Self { progress: Box::new(callback), ..self }
+    pub fn on_progress(mut self, callback: impl FnMut(Progress) + 'a) -> Self {
+        self.0.progress = Box::new(callback);
+        self
     }
 
     /// Ends the work with an error once any thread sets `flag`.
     pub fn cancel_on(mut self, flag: Arc<AtomicBool>) -> Self {
-        self.subject.case.interrupt.cancelled = Some(flag);
+        self.0.interrupt().cancelled = Some(flag);
         self
     }
 
     /// Runs the model with every value tapped, and compares each.
     pub fn diff(&mut self, against: &Against) -> Result<Comparison> {
-        self.subject.diff(against, &self.options, &mut self.progress)
+        Ok(self.0.diff(against)?)
+    }
+
+    /// Finds the first rewrite after which the outputs differ from those of the unoptimized run,
+    /// in about log2(N) compilations. A tolerance of zero finds the first that changes a bit.
+    ///
+    /// A quantizer turns a change of one bit into a whole step. So under the default tolerance, the
+    /// outputs of a model that has one differ only if [`diff`](Self::diff) blames a node too.
+    pub fn bisect(&mut self) -> Result<Bisection> {
+        Ok(self.0.bisect()?)
+    }
+
+    /// Finds the first rewrite after which a shell command fails. It is run with
+    /// `PELLUCID_OPT_LIMIT` set, so it may be any program that compiles this model.
+    pub fn bisect_command(&mut self, command: &str) -> Result<Bisection> {
+        Ok(self.0.bisect_command(command)?)
+    }
+
+    /// Cuts a model that [`diff`](Self::diff) fails, or that cannot be compiled or run although
+    /// the reference runs it, down to a few nodes that fail in the same way.
+    pub fn reduce(&mut self) -> Result<Reduction> {
+        Ok(self.0.reduce()?)
+    }
+
+    /// Cuts the model down for as long as a shell command fails, which may run another engine. It
+    /// is given a backend-test folder: as `$1` if it mentions that, or else as its last argument.
+    pub fn reduce_command(&mut self, command: &str) -> Result<Reduction> {
+        Ok(self.0.reduce_command(command)?)
     }
 }
 
 impl fmt::Debug for Hunt<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = f.debug_struct("Hunt");
-        fields.field("model", &self.subject.model).field("options", &self.options);
-        fields.finish_non_exhaustive()
-    }
-}
-
-/// A case, compiled in one way.
-struct Subject {
-    model: Model,
-    case: Case,
-}
-
-impl Subject {
-    fn new(case: Case, options: Options) -> Result<Self> {
-        let graph = Graph::from_source(case.model.clone(), &case.limits);
-        Ok(Self { model: Model::new(&graph, &options.lazy(true))?, case })
-    }
-
-    fn options(&self) -> Options {
-        let mut options = Options::new();
-        options.engine = self.model.engine().options().clone();
-        options
-    }
-
-    fn inputs(&self) -> Vec<(&str, &dyn AsTensor)> {
-        let ports = self.model.inputs().iter().zip(&self.case.inputs);
-        ports.filter_map(|(port, fed)| Some((&*port.name, fed.as_ref()? as _))).collect()
-    }
-
-    fn run(&self, run: Run<'_>) -> Result<crate::Tensors> {
-        self.case.interrupt.check()?;
-        self.model.run_with(&self.inputs(), run.interrupted_by(self.case.interrupt.clone()))
-    }
-
-    /// A plain run, then one with every value tapped.
-    fn record(&self) -> Result<Inspector> {
-        // The times of a first run are mostly those of touching new memory.
-        self.run(Run::new())?;
-        let mut tracer = Tracer::new(Level::Outputs);
-        self.run(Run::traced(&mut tracer))?;
-        tracer.set_level(Level::Intermediates);
-        self.run(Run::traced(&mut tracer))?;
-        Ok(tracer.into_dump()?.into())
-    }
-
-    fn diff(
-        &self,
-        against: &Against,
-        options: &DiffOptions,
-        progress: &mut dyn FnMut(Progress),
-    ) -> Result<Comparison> {
-        progress(Progress::new("running with every value tapped", 0, 1));
-        Ok(pellucid_inspect::diff(&self.case, &self.record()?, against, options, progress)?)
+        f.debug_struct("Hunt").field("options", &self.0.options).finish_non_exhaustive()
     }
 }
 
@@ -158,12 +116,8 @@ impl From<InspectError> for Error {
             InspectError::Tensors(error) => error.into(),
             InspectError::Interrupted(why) => why.into(),
             InspectError::File { path, error, .. } => Self::io(&path)(error),
+            InspectError::Engine(error) => error.into(),
             error => Self::Inspect(error),
         }
     }
-}
-
-/// Whether an error may be the compiler's fault, and so is a finding.
-fn is_fault(error: &Error) -> bool {
-    matches!(error, Error::Internal(_) | Error::Node { .. })
 }

@@ -36,7 +36,6 @@ mod error;
 mod graph;
 pub mod inspect;
 mod model;
-mod nan;
 mod options;
 mod plan;
 mod port;
@@ -46,10 +45,11 @@ mod tracer;
 
 pub use ndarray;
 
+pub use pellucid_etdump::manifest::Backend;
 pub use pellucid_etdump::{
     BufferSink, DataSink, DumpError, FileSink, Location, MemorySink, Overflow, SinkError,
 };
-pub use pellucid_inspect::Statistics;
+pub use pellucid_inspect::{NanOrigin, Node, Statistics};
 pub use pellucid_runtime::{
     Isa, OptLimit, OptimizeGuard, PassFilter, SwitchError, Tap, UnknownIsa, optimize, set_optimize,
 };
@@ -60,11 +60,10 @@ pub use backend_test::{BackendTest, TestFailure};
 pub use builder::{Attribute, GraphBuilder, NodeBuilder, Value};
 pub use decoder::Decoder;
 pub use error::{Error, Result};
-pub use graph::{Graph, Node};
+pub use graph::Graph;
 pub use model::Model;
-pub use nan::NanOrigin;
 pub use options::{Options, Pass, passes};
-pub use plan::{Backend, Kernel, Listing, Plan, Rewrite};
+pub use plan::{Kernel, Listing, Plan, Rewrite};
 pub use port::{Dim, Port};
 pub use run::{LocatedValue, Run, TappedValue};
 pub use tensors::{AsTensor, Inputs, Tensors};

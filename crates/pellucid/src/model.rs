@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use pellucid_runtime::Engine;
 
-use crate::{Decoder, Graph, Inputs, NanOrigin, Options, Plan, Port, Result, Run, Tensors, nan};
+use crate::{Decoder, Graph, Inputs, NanOrigin, Options, Plan, Port, Result, Run, Tensors};
 
 /// A [`Graph`] compiled to native code.
 ///
@@ -117,12 +117,13 @@ impl Model {
     /// # Ok::<(), pellucid::Error>(())
     /// ```
     pub fn check_nan(&self, inputs: &Inputs<'_>) -> Result<Option<NanOrigin>> {
-        nan::origin(self, inputs, Run::new())
+        self.check_nan_with(inputs, Run::new())
     }
 
     /// Like [`check_nan`](Self::check_nan), with a run's deadline and flag.
     pub fn check_nan_with(&self, inputs: &Inputs<'_>, run: Run<'_>) -> Result<Option<NanOrigin>> {
-        nan::origin(self, inputs, run)
+        let interrupt = run.into_interrupt()?;
+        self.graph.bind(inputs, |views| Ok(NanOrigin::find(&self.engine, views, &interrupt)?))
     }
 
     /// The plan under this thread's setting, compiled now unless it has been. There is none where

@@ -7,7 +7,7 @@ use pellucid_etdump::manifest;
 use pellucid_source::Declared;
 use serde::Serialize;
 
-use crate::{Handle, Model, Port, Result};
+use crate::{Backend, Handle, Model, Port, Result};
 
 /// One compilation of a model, from [`Model::compile`] or [`Model::plan_for`].
 ///
@@ -51,17 +51,6 @@ pub struct Kernel {
     pub ops: Vec<String>,
     /// What runs it.
     pub backend: Backend,
-}
-
-/// What runs a kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Backend {
-    /// Generated code, which may call microkernels.
-    Cranelift,
-    /// Plain Rust.
-    Host,
 }
 
 /// One generated function.
@@ -108,7 +97,7 @@ impl Plan {
             name: kernel.name.clone(),
             handles: kernel.handles.iter().copied().map(Handle).collect(),
             ops: kernel.ops.clone(),
-            backend: if kernel.backend == "host" { Backend::Host } else { Backend::Cranelift },
+            backend: kernel.backend,
         };
         self.plan.manifest().kernels.iter().map(describe).collect()
     }
@@ -139,14 +128,5 @@ impl fmt::Display for Plan {
 impl fmt::Debug for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Plan").field("kernels", &self.kernels()).finish_non_exhaustive()
-    }
-}
-
-impl fmt::Display for Backend {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Cranelift => "cranelift",
-            Self::Host => "host",
-        })
     }
 }

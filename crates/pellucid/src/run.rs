@@ -126,10 +126,6 @@ impl<'a> Run<'a> {
         self
     }
 
-    pub(crate) fn interrupted_by(self, interrupt: Interrupt) -> Self {
-        Self { interrupt, ..self }
-    }
-
     /// For a run that has no room for an observer, which must not be dropped silently.
     pub(crate) fn into_interrupt(self) -> Result<Interrupt> {
         let message = "expected a deadline or a flag alone, found a tracer or a callback".into();

@@ -2,14 +2,11 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
-use std::time::Instant;
 
-use pellucid_etdump::{Dump, Manifest, Writer};
-use pellucid_runtime::Observer;
-use pellucid_source::ValueId;
+use pellucid_etdump::{Dump, Writer};
+use pellucid_runtime::{Observer, Recorder};
 
-use crate::{DataSink, MemorySink, Overflow, Result, Tap, TensorView};
+use crate::{DataSink, MemorySink, Overflow, Result, Tap};
 
 /// How much of a run is recorded. Each level has the times of all kernels.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -126,46 +123,5 @@ impl<S: DataSink> fmt::Debug for Tracer<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Tracer");
         fields.field("level", &self.level).field("runs", &self.runs()).finish_non_exhaustive()
-    }
-}
-
-struct Recorder<'a, S> {
-    writer: &'a mut Writer<S>,
-    outputs: bool,
-}
-
-impl<S: DataSink> Observer for Recorder<'_, S> {
-    fn begin(&mut self, manifest: &Arc<Manifest>) {
-        self.writer.begin_run(manifest);
-    }
-
-    fn kernel(&mut self, index: usize, iteration: &[usize], start: Instant, end: Instant) {
-        self.writer.kernel(index, iteration, start, end);
-    }
-
-    fn value(
-        &mut self,
-        id: ValueId,
-        kernel: Option<usize>,
-        iteration: &[usize],
-        tensor: TensorView<'_>,
-    ) -> Result<(), pellucid_runtime::Error> {
-        Ok(self.writer.value(id.0, kernel, iteration, tensor)?)
-    }
-
-    fn wants_outputs(&self) -> bool {
-        self.outputs
-    }
-
-    fn output(
-        &mut self,
-        index: usize,
-        tensor: TensorView<'_>,
-    ) -> Result<(), pellucid_runtime::Error> {
-        Ok(self.writer.output(index, tensor)?)
-    }
-
-    fn end(&mut self, start: Instant, end: Instant) {
-        self.writer.end_run(start, end);
     }
 }

@@ -4,8 +4,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use pellucid_codegen::Listing;
+use pellucid_etdump::Manifest;
+use pellucid_log::{graph_debug, graph_dump};
 use pellucid_lower::Cause;
-use pellucid_passes::{graph_debug, graph_dump};
+use pellucid_passes::Switches;
 use pellucid_reference::Interpreter;
 use pellucid_source::{Declared, Interrupt, Model};
 use pellucid_tensor::{Tensor, TensorView};
@@ -72,6 +74,11 @@ impl Engine {
 
     pub fn options(&self) -> &Options {
         &self.options
+    }
+
+    /// The switches in force: those of the options, or else of the environment.
+    pub fn switches(&self) -> &Switches {
+        &self.settings.switches
     }
 
     /// The type of each input, with the options' dimensions filled in.
@@ -289,6 +296,10 @@ impl Engine {
             plain,
         ));
         self.compilations.fetch_add(1, Ordering::Relaxed);
+        if let Some(path) = &self.settings.manifests {
+            let unwritable = |error| Error::setting(Manifest::VARIABLE, error);
+            plan.manifest().append_to(path).map_err(unwritable)?;
+        }
         let mut plans = lock(&self.plans);
         plans.insert(0, plan.clone());
         plans.truncate(MOST_PLANS);

@@ -1,7 +1,7 @@
 //! Describes a plan for its dumps.
 
 use itertools::Itertools;
-use pellucid_etdump::manifest::{Kernel, Location, Manifest, Node, Port, Rewrite, Value};
+use pellucid_etdump::manifest::{Backend, Kernel, Location, Manifest, Node, Port, Rewrite, Value};
 use pellucid_source::{self as source, Handle, ValueId};
 use rustc_hash::FxHashMap;
 
@@ -58,7 +58,7 @@ pub(crate) fn describe_schedule(plan: &Plan, schedule: &Schedule) -> Manifest {
         name: kernel.name.clone(),
         handles: numbers(&kernel.handles),
         ops: kernel.handles.iter().filter_map(|handle| ops.get(handle).copied().cloned()).collect(),
-        backend: if kernel.code.is_empty() { "host" } else { "cranelift" }.into(),
+        backend: if kernel.code.is_empty() { Backend::Host } else { Backend::Cranelift },
         values: kernel.values.iter().map(|id| id.0).collect(),
     });
     let rewrites = plan.rewrites.iter().map(|rewrite| Rewrite {

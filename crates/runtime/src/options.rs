@@ -1,8 +1,10 @@
 //! Options, and how the environment fills in those that were left open.
 
 use std::fmt::{self, Display};
+use std::path::PathBuf;
 
-use pellucid_passes::{OptLimit, Pass, PassFilter, Switches};
+use pellucid_etdump::Manifest;
+use pellucid_passes::{OptLimit, PASSES, Pass, PassFilter, Switches};
 use pellucid_simd::Isa;
 use pellucid_source::Limits;
 use pellucid_tensor::Symbol;
@@ -39,14 +41,16 @@ pub(crate) struct Settings {
     pub threads: usize,
     pub isa: Isa,
     pub perf_map: bool,
+    /// Where `bisect` wants the manifest of each compilation.
+    pub manifests: Option<PathBuf>,
     /// The settings that no thread changes, and where each came from.
     described: String,
 }
 
 impl Settings {
     pub fn resolve(options: &Options) -> Result<Self, Error> {
-        pellucid_passes::log::check_environment()
-            .map_err(|error| Error::setting("PELLUCID_LOG", error.0))?;
+        pellucid_log::check_environment(PASSES.iter().map(|pass| pass.name))
+            .map_err(|error| Error::setting("PELLUCID_LOG", error))?;
         let available = || std::thread::available_parallelism().map_or(1, usize::from);
         if let Some(count) = options.threads {
             threads(&count.to_string()).map_err(|why| Error::setting("threads", why))?;
@@ -78,6 +82,7 @@ impl Settings {
             threads,
             isa,
             perf_map: perf_map.unwrap_or(false),
+            manifests: variable(Manifest::VARIABLE, str::parse)?,
             described,
         })
     }

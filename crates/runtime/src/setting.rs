@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::panic::Location;
 
-use pellucid_passes::graph_debug;
+use pellucid_log::graph_debug;
 
 use crate::options::optimize_variable;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pellucid_passes::graph_debug;
+use pellucid_log::graph_debug;
 use pellucid_tensor::{DType, Tensor, TensorView, byte_size, contiguous_strides, copy_strided};
 
 use crate::Error;

@@ -43,7 +43,7 @@ fn manifest() -> Arc<Manifest> {
             name: "neg+relu".to_owned(),
             handles: vec![1, 2],
             ops: vec!["Neg".to_owned(), "Relu".to_owned()],
-            backend: "cranelift".to_owned(),
+            backend: pellucid_etdump::manifest::Backend::Cranelift,
             values: vec![2],
         }],
         ..Manifest::default()

@@ -1,4 +1,6 @@
 use std::collections::hash_map::Entry;
+use std::hash::{Hash, Hasher};
+use std::mem::discriminant;
 
 use pellucid_ir::{Graph, NodeId, Op, Type};
 use pellucid_tensor::Tensor;
@@ -27,8 +29,29 @@ enum Operand {
     Small(Tensor),
 }
 
-/// The operation as text, its type, and its operands.
-type Key = (String, Type, Vec<Operand>);
+#[derive(PartialEq)]
+struct Key {
+    op: Op,
+    ty: Type,
+    operands: Vec<Operand>,
+}
+
+/// An operation with a NaN attribute equals nothing, and so is never shared.
+impl Eq for Key {}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (discriminant(&self.op), &self.ty, &self.operands).hash(state);
+        // Only these come in thousands that differ in nothing else.
+        match &self.op {
+            Op::Slice(spans) => spans.hash(state),
+            Op::Dims(_, dims) => dims.hash(state),
+            Op::Pad(amounts) => amounts.hash(state),
+            Op::Result(index) => index.hash(state),
+            _ => {}
+        }
+    }
+}
 
 fn rule(graph: &Graph, id: NodeId, seen: &mut FxHashMap<Key, NodeId>) -> Outcome {
     let node = &graph[id];
@@ -38,7 +61,7 @@ fn rule(graph: &Graph, id: NodeId, seen: &mut FxHashMap<Key, NodeId>) -> Outcome
         _ => Operand::Node(input),
     };
     let operands: Vec<_> = node.inputs.iter().map(operand).collect();
-    match seen.entry((format!("{:?}", node.op), node.ty.clone(), operands)) {
+    match seen.entry(Key { op: node.op.clone(), ty: node.ty.clone(), operands }) {
         Entry::Occupied(earlier) => Ok(Patch::replace_with(*earlier.get())),
         Entry::Vacant(entry) => {
             entry.insert(id);

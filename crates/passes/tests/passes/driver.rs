@@ -1,7 +1,8 @@
 use std::fmt::Write;
 
 use pellucid_ir::{Func, Graph, Location, NodeId, Op, Program};
-use pellucid_passes::{Declined, Draft, Error, Outcome, Pass, Switches, graph_debug, optimize};
+use pellucid_log::graph_debug;
+use pellucid_passes::{Declined, Draft, Error, Outcome, Pass, Switches, optimize};
 use pellucid_source::{Declared, Handle, Model, Node, Port, ValueId};
 
 use crate::{logged, optimized, switches};

@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use pellucid_codegen::{Code, Jit, Listing, Nest};
 use pellucid_ir::Program;
-use pellucid_passes::graph_debug;
+use pellucid_log::graph_debug;
 use pellucid_simd::{Isa, Width};
 use pellucid_source::ValueId;
 use pellucid_tensor::Tensor;

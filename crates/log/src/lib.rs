@@ -5,6 +5,8 @@
 //! it wants it. If `PELLUCID_LOG` asks for it, it is also printed, by a subscriber that is current
 //! for that event alone.
 
+#![forbid(unsafe_code)]
+
 use std::fmt;
 use std::sync::LazyLock;
 
@@ -18,8 +20,6 @@ use tracing_subscriber::registry::LookupSpan;
 
 #[doc(hidden)]
 pub use tracing;
-
-use crate::{PASSES, SwitchError};
 
 /// Logs a graph or some code, under the name of a pass, `"executor"` or `"codegen"`.
 #[macro_export]
@@ -43,26 +43,33 @@ macro_rules! graph_debug {
 #[macro_export]
 macro_rules! graph_log {
     ($target:literal, $arrows:literal, $name:expr, $($format:tt)+) => {{
-        use $crate::log::tracing::{Level, event};
+        use $crate::tracing::{Level, event};
         let name: &str = $name;
         // Two call sites, because tracing remembers for each whether anyone listens.
         event!(target: $target, Level::DEBUG, name, $($format)+);
-        if let Some(_current) = $crate::log::printer(name, $arrows) {
+        if let Some(_current) = $crate::printer(name, $arrows) {
             event!(target: $target, Level::DEBUG, name, $($format)+);
         }
     }};
 }
 
-/// A malformed `PELLUCID_LOG`.
+/// An item of `PELLUCID_LOG` that names nothing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("PELLUCID_LOG: {0}")]
-pub struct LogError(pub SwitchError);
+#[error(
+    "expected `name`, `>name` or `>>name`, joined by `:`, with one of these names ({}), \
+     found {found:?}",
+    .names.join(", ")
+)]
+pub struct UnknownName {
+    names: Vec<&'static str>,
+    found: String,
+}
 
 /// Each name that is logged, with the number of `>` before it.
-type Filter = Vec<(&'static str, usize)>;
+type Filter = Vec<(String, usize)>;
 
-static FILTER: LazyLock<Result<Filter, LogError>> = LazyLock::new(|| {
-    parse(&std::env::var_os("PELLUCID_LOG").unwrap_or_default().to_string_lossy()).map_err(LogError)
+static FILTER: LazyLock<Filter> = LazyLock::new(|| {
+    parse(&std::env::var_os("PELLUCID_LOG").unwrap_or_default().to_string_lossy())
 });
 
 static PRINTER: LazyLock<Dispatch> = LazyLock::new(|| {
@@ -72,27 +79,34 @@ static PRINTER: LazyLock<Dispatch> = LazyLock::new(|| {
     subscriber.with_writer(std::io::stderr).event_format(Lines).finish().into()
 });
 
-/// Whether `PELLUCID_LOG` is well formed. It is read once; a malformed one prints nothing.
-pub fn check_environment() -> Result<(), LogError> {
-    FILTER.as_ref().map(drop).map_err(Clone::clone)
+/// Whether `PELLUCID_LOG`, which is read once, names only these passes and the engine's own logs.
+pub fn check_environment(passes: impl Iterator<Item = &'static str>) -> Result<(), UnknownName> {
+    check(&FILTER, passes)
 }
 
-fn parse(text: &str) -> Result<Filter, SwitchError> {
-    let names = PASSES.iter().map(|pass| pass.name).chain(["executor", "codegen", "*"]);
+fn check(filter: &Filter, passes: impl Iterator<Item = &'static str>) -> Result<(), UnknownName> {
+    let names: Vec<_> = passes.chain(["executor", "codegen", "*"]).collect();
+    match filter.iter().find(|(name, _)| !names.contains(&name.as_str())) {
+        Some((found, _)) => Err(UnknownName { names, found: found.clone() }),
+        None => Ok(()),
+    }
+}
+
+fn parse(text: &str) -> Filter {
     let item = |item: &str| {
         let name = [">>", ">"].iter().find_map(|arrows| item.strip_prefix(arrows)).unwrap_or(item);
-        let what = "`name`, `>name` or `>>name`, joined by `:`, with one of these names";
-        Ok((SwitchError::choose(name, what, names.clone())?, item.len() - name.len()))
+        (name.trim().to_ascii_lowercase(), item.len() - name.len())
     };
-    text.split(':').map(str::trim).filter(|item| !item.is_empty()).map(item).collect()
+    let items = text.split(':').map(|item| item.trim().trim_end_matches(','));
+    items.filter(|item| !item.is_empty()).map(item).collect()
 }
 
 /// Makes the printing subscriber current, if `PELLUCID_LOG` asks for this message.
 #[doc(hidden)]
 #[inline]
 pub fn printer(name: &str, arrows: usize) -> Option<DefaultGuard> {
-    let asks = |&(item, most): &(&str, usize)| arrows <= most && (item == name || item == "*");
-    FILTER.as_ref().ok()?.iter().any(asks).then(|| dispatcher::set_default(&PRINTER))
+    let asks = |(item, most): &(String, usize)| arrows <= *most && (item == name || item == "*");
+    FILTER.iter().any(asks).then(|| dispatcher::set_default(&PRINTER))
 }
 
 /// Starts each line of a message with `[LEVEL name file.rs:LINE] `.
@@ -136,14 +150,16 @@ mod tests {
 
     #[test]
     fn arrows_raise_the_level() {
-        let filter = parse("executor:>dead-code:>>*").unwrap();
-        assert_eq!(filter, [("executor", 0), ("dead-code", 1), ("*", 2)]);
+        let expected = [("executor", 0), ("dead-code", 1), ("*", 2)];
+        let expected = expected.map(|(name, arrows)| (name.to_owned(), arrows));
+        assert_eq!(parse("executor:>Dead-Code:>>*,"), expected);
     }
 
     #[test]
     fn a_malformed_item_lists_the_names() {
         for text in [">>>executor", "dead_code", "executor,codegen", ">"] {
-            assert!(parse(text).unwrap_err().to_string().contains("dead-code, "), "{text}");
+            let error = check(&parse(text), ["dead-code"].into_iter()).unwrap_err();
+            assert!(error.to_string().contains("dead-code, "), "{text}");
         }
     }
 }

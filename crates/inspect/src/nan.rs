@@ -4,15 +4,15 @@ use std::collections::{HashMap, HashSet};
 use std::{fmt, iter};
 
 use itertools::Itertools;
-use pellucid_inspect::text::{number, plain};
-use pellucid_runtime::Observer;
-use pellucid_source::{self as source, Attribute, ValueId};
-use pellucid_tensor::{Element, with_element};
+use pellucid_runtime::{Engine, Error, Observer, Run, Tap};
+use pellucid_source::{self as source, Attribute, Interrupt, ValueId};
+use pellucid_tensor::{Element, Tensor, TensorView, with_element};
 use serde::Serialize;
 
-use crate::{Error, Inputs, Model, Node, Result, Run, Statistics, Tap, Tensor, TensorView};
+use crate::text::{number, plain};
+use crate::{Node, Statistics};
 
-/// The node that [`Model::check_nan`] blames. It displays as a short report.
+/// The node that `Model::check_nan` blames. It displays as a short report.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct NanOrigin {
@@ -54,71 +54,70 @@ impl fmt::Display for NanOrigin {
     }
 }
 
-pub(crate) fn origin(
-    model: &Model,
-    inputs: &Inputs<'_>,
-    run: Run<'_>,
-) -> Result<Option<NanOrigin>> {
-    let (graph, interrupt) = (model.graph(), run.into_interrupt()?);
-    let source = graph.source();
-    // Shows `see` the constants and inputs among some values, then the others as a run makes them.
-    let watch = |ids: &[ValueId], see: &mut See<'_>| {
-        graph.bind(inputs, |views| {
-            let ports = source.graph.inputs.iter().zip(views);
-            let given = ports
+impl NanOrigin {
+    #[doc(hidden)]
+    pub fn find(
+        engine: &Engine,
+        inputs: &[Option<TensorView<'_>>],
+        interrupt: &Interrupt,
+    ) -> Result<Option<Self>, Error> {
+        let source = engine.model();
+        let ports = || source.graph.inputs.iter().zip(inputs);
+        // Shows `see` the constants and inputs among some values, then the others as a run makes them.
+        let watch = |ids: &[ValueId], see: &mut See<'_>| {
+            let given = ports()
                 .map(|(port, fed)| (port.value, fed.or(port.default.as_ref().map(Tensor::view))));
             let constants =
                 ids.iter().map(|&id| (id, source[id].constant.as_ref().map(Tensor::view)));
             for (id, tensor) in given.chain(constants) {
                 tensor.into_iter().for_each(|tensor| see(id, &[], tensor));
             }
-            Ok(())
+            let computed = ids.iter().filter(|&&id| source[id].constant.is_none());
+            let taps = &[Tap::Values(computed.map(|id| id.0).collect())];
+            let (observer, interrupt) = (&mut Watch(see), Some(interrupt));
+            engine.run(inputs, Run { observer: Some(observer), taps, interrupt, ..Run::default() })
+        };
+
+        let mut first = Sightings::new();
+        let all: Vec<_> = (0..source.values.len() as u32).map(ValueId).collect();
+        let outputs = watch(&all, &mut |id, iteration, tensor| {
+            for fault in Fault::all_in(tensor) {
+                first.entry((id, fault)).or_insert_with(|| iteration.to_vec());
+            }
         })?;
-        let computed = ids.iter().filter(|&&id| source[id].constant.is_none());
-        let taps = [Tap::Values(computed.map(|id| id.0).collect())];
-        Run::observed(Watch(see), &taps)
-            .interrupted_by(interrupt.clone())
-            .execute(model, inputs, None)
-    };
+        let reached: HashSet<_> =
+            outputs.iter().flat_map(|output| Fault::all_in(output.view())).collect();
 
-    let mut first = Sightings::new();
-    let all: Vec<_> = (0..source.values.len() as u32).map(ValueId).collect();
-    let outputs = watch(&all, &mut |id, iteration, tensor| {
-        for fault in Fault::all_in(tensor) {
-            first.entry((id, fault)).or_insert_with(|| iteration.to_vec());
-        }
-    })?;
-    let reached: HashSet<_> =
-        outputs.iter().flat_map(|output| Fault::all_in(output.view())).collect();
+        let fed: HashSet<_> = ports().filter_map(|(port, fed)| fed.map(|_| port.value)).collect();
+        // What follows from constants alone may be a mask, and is to blame only for a spoilt output.
+        let search = |fault, spares_constants: bool| {
+            let mut search =
+                Search { first: &first, fault, spares_constants, varying: fed.clone() };
+            (spares_constants || reached.contains(&fault))
+                .then(|| search.earliest(&source.graph.nodes, 0))?
+        };
+        let culprit = search(Fault::NotFinite, true)
+            .or_else(|| search(Fault::NotFinite, false))
+            .or_else(|| search(Fault::Nan, false));
+        let Some(Culprit { node, output, iteration }) = culprit else { return Ok(None) };
 
-    let fed = inputs.iter().map(|(name, _)| graph.input_position(name));
-    let fed: HashSet<_> = fed.map_ok(|index| source.graph.inputs[index].value).try_collect()?;
-    // What follows from constants alone may be a mask, and is to blame only for a spoilt output.
-    let search = |fault, spares_constants: bool| {
-        let mut search = Search { first: &first, fault, spares_constants, varying: fed.clone() };
-        (spares_constants || reached.contains(&fault))
-            .then(|| search.earliest(&source.graph.nodes, 0))?
-    };
-    let culprit = search(Fault::NotFinite, true)
-        .or_else(|| search(Fault::NotFinite, false))
-        .or_else(|| search(Fault::Nan, false));
-    let Some(Culprit { node, output, iteration }) = culprit else { return Ok(None) };
-
-    // Runs repeat to the bit, so a second one can look closely at just that node and trip.
-    let ids: Vec<_> = node.inputs.iter().flatten().copied().chain([output]).collect();
-    let mut held = HashMap::new();
-    watch(&ids, &mut |id, made, tensor| {
-        if iteration.starts_with(made) && ids.contains(&id) {
-            held.insert(id, Statistics::of(tensor));
-        }
-    })?;
-    let held = |id: &ValueId| Some((source[*id].name.clone(), held.get(id)?.clone()));
-    Ok(Some(NanOrigin {
-        node: graph.describe(node),
-        iteration: iteration.to_vec(),
-        output: held(&output).ok_or_else(|| Error::Internal("a value came only once".into()))?,
-        inputs: node.inputs.iter().flatten().filter_map(held).collect(),
-    }))
+        // Runs repeat to the bit, so a second one can look closely at just that node and trip.
+        let ids: Vec<_> = node.inputs.iter().flatten().copied().chain([output]).collect();
+        let mut held = HashMap::new();
+        watch(&ids, &mut |id, made, tensor| {
+            if iteration.starts_with(made) && ids.contains(&id) {
+                held.insert(id, Statistics::of(tensor));
+            }
+        })?;
+        let held = |id: &ValueId| Some((source[*id].name.clone(), held.get(id)?.clone()));
+        Ok(Some(Self {
+            node: Node::describe(source, node),
+            iteration: iteration.to_vec(),
+            output: held(&output)
+                .ok_or_else(|| Error::Internal("a value came only once".into()))?,
+            inputs: node.inputs.iter().flatten().filter_map(held).collect(),
+        }))
+    }
 }
 
 type See<'a> = dyn FnMut(ValueId, &[usize], TensorView<'_>) + 'a;
@@ -132,7 +131,7 @@ impl Observer for Watch<'_, '_> {
         _kernel: Option<usize>,
         iteration: &[usize],
         tensor: TensorView<'_>,
-    ) -> Result<(), pellucid_runtime::Error> {
+    ) -> Result<(), Error> {
         self.0(id, iteration, tensor);
         Ok(())
     }

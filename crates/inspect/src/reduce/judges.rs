@@ -3,14 +3,14 @@
 use std::mem::discriminant;
 use std::sync::Arc;
 
-use pellucid_inspect::{Case, Suspect, Trial, diff, reduce};
+use pellucid_runtime::Error;
 
-use super::{Against, Hunt, InspectError, Reduction, Subject, is_fault};
-use crate::{Error, Result};
+use super::{Reduction, Suspect, reduce};
+use crate::command::Trial;
+use crate::subject::Subject;
+use crate::{Against, Case, Hunt, InspectError, Result, diff};
 
 impl Hunt<'_> {
-    /// Cuts a model that [`diff`](Self::diff) fails, or that cannot be compiled or run although
-    /// the reference runs it, down to a few nodes that fail in the same way.
     pub fn reduce(&mut self) -> Result<Reduction> {
         let Self { subject, options, progress } = self;
         let (recorded, suspect, error) = match subject.record() {
@@ -23,9 +23,9 @@ impl Hunt<'_> {
                     None,
                 )
             }
-            Err(error) if is_fault(&error) => {
-                let handle = match &error {
-                    Error::Node { node: Some(node), .. } => Some(node.handle.0),
+            Err(error) if error.fault().is_some() => {
+                let handle = match error.fault() {
+                    Some(Error::Node { node: Some(node), .. }) => Some(node.handle.0),
                     _ => None,
                 };
                 (None, Suspect { handle, iteration: Vec::new() }, Some(error))
@@ -34,12 +34,14 @@ impl Hunt<'_> {
         };
 
         let mut engine = subject.options();
-        engine.engine.dims.clear();
+        engine.dims.clear();
         let mut fails = |case: &Case| {
             let part = Subject::new(case.clone(), engine.clone());
             match (part.and_then(|p| p.diff(&Against::Reference, options, &mut |_| {})), &error) {
-                (Err(why @ Error::Interrupted(_)), _) => Err(why),
-                (Err(found), Some(error)) => Ok(discriminant(&found) == discriminant(error)),
+                (Err(why @ InspectError::Interrupted(_)), _) => Err(why),
+                (Err(found), Some(error)) => {
+                    Ok(found.fault().map(discriminant) == error.fault().map(discriminant))
+                }
                 (Ok(comparison), None) => Ok(comparison.first_divergence.is_some()),
                 _ => Ok(false),
             }
@@ -54,8 +56,6 @@ impl Hunt<'_> {
         )
     }
 
-    /// Cuts the model down for as long as a shell command fails, which may run another engine. It
-    /// is given a backend-test folder: as `$1` if it mentions that, or else as its last argument.
     pub fn reduce_command(&mut self, command: &str) -> Result<Reduction> {
         let Self { subject, options, progress } = self;
         let recorded = subject.record().ok();
@@ -76,12 +76,12 @@ impl Hunt<'_> {
 }
 
 impl Subject {
-    /// The case with [`Options::dim`](crate::Options::dim) written into its inputs, since a part
-    /// of it is run without that.
+    /// The case with the options' dimensions written into its inputs, since a part
+    /// of it is run without them.
     fn with_sizes_fixed(&self) -> Case {
         let mut case = self.case.clone();
         let ports = &mut Arc::make_mut(&mut case.model).graph.inputs;
-        for (port, declared) in ports.iter_mut().zip(self.model.engine().declared()) {
+        for (port, declared) in ports.iter_mut().zip(self.engine.declared()) {
             port.declared = declared.clone();
         }
         case

@@ -1,35 +1,38 @@
 //! Compiling a model with more and fewer rewrites, until the one at fault is found.
 
+use std::ffi::OsString;
+use std::path::Path;
 use std::sync::Arc;
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use pellucid_etdump::Manifest;
-use pellucid_inspect::{Trial, first_failing, is_quantizer};
+use pellucid_runtime::{Error, OptLimit, Options, PassFilter};
+use pellucid_source::Port;
+use pellucid_tensor::Tensor;
 
-use super::{Against, Bisection, Culprit, DiffOptions, Finding, Hunt, InspectError, Progress};
-use super::{Gap, Subject, Tolerance, is_fault};
-use crate::{Error, OptLimit, Options, PassFilter, Result, Run, Tensor, Tensors};
+use super::{Bisection, Culprit, Finding, first_failing};
+use crate::command::Trial;
+use crate::subject::Subject;
+use crate::{
+    Against, DiffOptions, Gap, Hunt, InspectError, Progress, Result, Tolerance, is_quantizer,
+};
 
 /// A limit that no compilation reaches, and that a script can still compare with a number.
 const NO_LIMIT: usize = 1_000_000_000;
 
 impl Hunt<'_> {
-    /// Finds the first rewrite after which the outputs differ from those of the unoptimized run,
-    /// in about log2(N) compilations. A tolerance of zero finds the first that changes a bit.
-    ///
-    /// A quantizer turns a change of one bit into a whole step. So under the default tolerance, the
-    /// outputs of a model that has one differ only if [`diff`](Self::diff) blames a node too.
     pub fn bisect(&mut self) -> Result<Bisection> {
         let (search, tolerance) = (Search::new(&self.subject)?, self.options.tolerance);
         let unoptimized = search.variant(&search.setting(0))?;
-        let expected = unoptimized.run(Run::new())?;
+        let expected = unoptimized.run()?;
         let quantizes = search.manifest.nodes.iter().any(|node| is_quantizer(&node.op));
+        let ports = &self.subject.case.model.graph.outputs;
         let (options, mut rounding) = (DiffOptions::default(), Vec::new());
         let mut check = |setting: &Setting| {
             let variant = search.variant(setting)?;
-            let lines = match variant.run(Run::new()) {
-                Ok(outputs) => differences(&expected, &outputs, tolerance),
-                Err(error) if is_fault(&error) => return Ok(Some(vec![error.to_string()])),
+            let lines = match variant.run() {
+                Ok(outputs) => differences(ports, &expected, &outputs, tolerance),
+                Err(error) if error.fault().is_some() => return Ok(Some(vec![error.to_string()])),
                 Err(error) => return Err(error),
             };
             if lines.is_some() && quantizes && tolerance.is_default() {
@@ -52,33 +55,33 @@ impl Hunt<'_> {
 
         // The user's tolerance is for rewrites; under none at all, the reference always differs.
         (self.progress)(Progress::new("running the reference", 0, 1));
-        let run = Run::new().interrupted_by(unoptimized.case.interrupt.clone());
-        let reference = unoptimized.model.graph().interpret_with(&unoptimized.inputs(), run)?;
-        if differences(&reference, &expected, Tolerance::default()).is_some() {
+        let case = &unoptimized.case;
+        let reference =
+            case.interpreter().run(&case.inputs, &mut |_, _, _, _| {}).map_err(Error::from)?;
+        if differences(ports, &reference, &expected, Tolerance::default()).is_some() {
             let found = unoptimized.diff(&Against::Reference, &options, &mut self.progress)?;
             bisection.unoptimized_divergence = found.first_divergence.map(|_| found.verdict);
         }
         Ok(bisection)
     }
 
-    /// Finds the first rewrite after which a shell command fails. It is run with
-    /// `PELLUCID_OPT_LIMIT` set, so it may be any program that compiles this model.
     pub fn bisect_command(&mut self, command: &str) -> Result<Bisection> {
         let search = Search::new(&self.subject)?;
-        let run = |setting: &Setting, log: Option<&str>| -> Result<Trial> {
+        let run = |setting: &Setting, manifests: Option<&Path>| -> Result<Trial> {
             search.subject.case.interrupt.check()?;
             let mut variables = search.variables(setting);
-            variables.extend(log.map(|log| ("PELLUCID_LOG", log.to_owned())));
-            Ok(Trial::run(command, &variables)?)
+            variables.extend(manifests.map(|path| (Manifest::VARIABLE, path.into())));
+            Trial::run(command, &variables)
         };
 
-        // The program may fix other sizes than we do, so its own log tells what its rewrites are.
+        // The program may fix other sizes than we do, so its own manifests tell what its rewrites are.
         (self.progress)(Progress::new("running the command", 0, 1));
-        let survey = run(&search.setting(search.limit), Some(">*"))?;
-        let manifest = search.likeliest(survey.compilations()?);
+        let manifests = tempfile::NamedTempFile::new()?;
+        let survey = run(&search.setting(search.limit), Some(manifests.path()))?;
+        let manifest = search.likeliest(Manifest::read_all(manifests.path())?);
         let mut check = |setting: &Setting| {
             let trial = run(setting, None)?;
-            Ok(trial.failed.then(|| trial.last_lines()).transpose()?)
+            trial.failed.then(|| trial.last_lines()).transpose()
         };
         let mut bisection = Bisection::new(Finding::Passes, manifest.rewrites.len(), 1);
         if survey.failed {
@@ -98,14 +101,19 @@ impl Hunt<'_> {
 /// What tells that a check failed; `None` if it passed.
 type Evidence = Option<Vec<String>>;
 
-fn differences(expected: &Tensors, found: &Tensors, tolerance: Tolerance) -> Evidence {
+fn differences(
+    ports: &[Port],
+    expected: &[Tensor],
+    found: &[Tensor],
+    tolerance: Tolerance,
+) -> Evidence {
     let agree = |a: &Tensor, b: &Tensor| match tolerance == Tolerance::new(0.0, 0.0) {
         true => a == b,
         false => tolerance.accepts_accumulated(a.view(), b.view()),
     };
-    let pairs = expected.iter().zip(found.tensors()).filter(|((_, a), b)| !agree(a, b));
+    let pairs = izip!(ports, expected, found).filter(|(_, a, b)| !agree(a, b));
     let lines =
-        pairs.map(|((name, a), b)| format!("{name:?}: {}", Gap::between(a.view(), b.view())));
+        pairs.map(|(port, a, b)| format!("{:?}: {}", port.name, Gap::between(a.view(), b.view())));
     Some(lines.collect_vec()).filter(|lines| !lines.is_empty())
 }
 
@@ -126,40 +134,25 @@ struct Search<'a> {
 
 impl<'a> Search<'a> {
     fn new(subject: &'a Subject) -> Result<Self> {
-        let options = subject.options().optimize(true);
-        let whole = Subject::new(subject.case.clone(), options.clone())?;
-        let views = whole.case.inputs.iter().map(|input| Some(input.as_ref()?.view()));
-        let manifest = whole.model.engine().plan_for(&Vec::from_iter(views))?.manifest().clone();
-
-        // The manifest has the switches with the environment filled in.
-        let switch = |name| {
-            let found = manifest.options.iter().find(|option| option.0 == name);
-            found.map_or("", |option| &option.1)
-        };
-        let setting = |name: &str, message| Error::Setting { name: name.into(), message };
-        let limit = match switch("opt_limit") {
-            "" => NO_LIMIT,
-            limit => limit.parse().map_err(|_| {
-                setting("opt_limit", format!("expected one count when bisecting, found {limit:?}"))
-            })?,
-        };
-        let passes = options.engine.passes.clone().map_or_else(|| switch("passes").parse(), Ok);
-        let passes = passes.map_err(|error| setting("passes", error.to_string()))?;
+        let options = Options { optimize: Some(true), ..subject.options() };
+        let manifest =
+            Subject::new(subject.case.clone(), options.clone())?.plan()?.manifest().clone();
+        let switches = subject.engine.switches();
+        if switches.limit.is_per_pass() {
+            let message =
+                format!("expected one count when bisecting, found \"{}\"", switches.limit);
+            return Err(Error::Setting { name: "opt_limit".into(), message }.into());
+        }
+        let (passes, limit) = (switches.passes.clone(), switches.limit.total().unwrap_or(NO_LIMIT));
         Ok(Self { subject, options, manifest, passes, limit })
     }
 
     /// The one of a program's compilations that is ours, or else the longest.
-    fn likeliest(&self, logged: Vec<Manifest>) -> Manifest {
-        let ours = Manifest::clone(&self.manifest);
-        let is_our_model = |theirs: &Manifest| {
-            theirs.nodes.iter().all(|node| ours.node(node.handle).is_some_and(|n| n.op == node.op))
-        };
+    fn likeliest(&self, theirs: Vec<Manifest>) -> Manifest {
+        let ours = &*self.manifest;
         let likeness =
-            |m: &Manifest| (m.rewrites == ours.rewrites, is_our_model(m), m.rewrites.len());
-        match logged.into_iter().max_by_key(likeness) {
-            Some(theirs) if is_our_model(&theirs) => Manifest { rewrites: theirs.rewrites, ..ours },
-            theirs => theirs.unwrap_or(ours),
-        }
+            |m: &Manifest| (m.rewrites == ours.rewrites, m.nodes == ours.nodes, m.rewrites.len());
+        theirs.into_iter().max_by_key(likeness).unwrap_or_else(|| ours.clone())
     }
 
     fn setting(&self, limit: usize) -> Setting {
@@ -167,20 +160,21 @@ impl<'a> Search<'a> {
     }
 
     fn variant(&self, Setting { passes, limit }: &Setting) -> Result<Subject> {
-        let options = self.options.clone().passes(passes.clone());
-        Subject::new(self.subject.case.clone(), options.opt_limit(OptLimit::first(*limit)))
+        let (passes, limit) = (Some(passes.clone()), Some(OptLimit::first(*limit)));
+        Subject::new(self.subject.case.clone(), Options { passes, limit, ..self.options.clone() })
     }
 
-    fn variables(&self, Setting { passes, limit }: &Setting) -> Vec<(&'static str, String)> {
-        let engine = &self.options.engine;
+    /// The environment in which another program compiles as we would.
+    fn variables(&self, Setting { passes, limit }: &Setting) -> Vec<(&'static str, OsString)> {
+        let Options { threads, isa, .. } = self.options;
         let mut variables = vec![
             ("PELLUCID_OPTIMIZE", "1".to_owned()),
             ("PELLUCID_PASSES", passes.to_string()),
             ("PELLUCID_OPT_LIMIT", limit.to_string()),
         ];
-        variables.extend(engine.threads.map(|count| ("PELLUCID_THREADS", count.to_string())));
-        variables.extend(engine.isa.map(|isa| ("PELLUCID_ISA", isa.name().to_owned())));
-        variables
+        variables.extend(threads.map(|count| ("PELLUCID_THREADS", count.to_string())));
+        variables.extend(isa.map(|isa| ("PELLUCID_ISA", isa.name().to_owned())));
+        variables.into_iter().map(|(name, value)| (name, value.into())).collect()
     }
 
     /// Finds the culprit among the rewrites of `manifest`, given that the check passes with none of
@@ -198,7 +192,7 @@ impl<'a> Search<'a> {
             check(setting)
         };
         let mut fails = |limit| {
-            Ok::<_, Error>(check(&self.setting(limit))?.map(|why| evidence = why).is_some())
+            Ok::<_, InspectError>(check(&self.setting(limit))?.map(|why| evidence = why).is_some())
         };
         // One past the last, so that a command with more rewrites than are known does not mislead.
         let number = first_failing(count + 1, &mut fails, progress)?;
@@ -206,7 +200,7 @@ impl<'a> Search<'a> {
         let rewrite = rewrite.ok_or(InspectError::OtherRewrites { known: count })?;
 
         // Without the pass, another may make the same mistake, so that is tried before it is told.
-        let mut known = pellucid_runtime::PASSES.iter().chain(&self.options.engine.extra_passes);
+        let mut known = pellucid_runtime::PASSES.iter().chain(&self.options.extra_passes);
         let pass = known.find(|pass| pass.name == rewrite.pass);
         let without = pass.map(|pass| self.passes.clone().without(pass.name));
         let avoid = match without.map(|passes| Setting { passes, limit: self.limit }) {
@@ -227,7 +221,6 @@ impl<'a> Search<'a> {
     }
 
     fn graph(&self, limit: usize) -> Result<String> {
-        let variant = self.variant(&self.setting(limit))?;
-        Ok(variant.model.plan_for(&variant.inputs())?.to_string())
+        Ok(self.variant(&self.setting(limit))?.plan()?.program().to_string())
     }
 }
