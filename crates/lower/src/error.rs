@@ -13,7 +13,7 @@ pub(crate) type Result<T> = std::result::Result<T, Error>;
 #[error("{}{cause}", .node.as_ref().map(|node| format!("{node}: ")).unwrap_or_default())]
 pub struct Error {
     /// The innermost node at fault; none where it is the graph's inputs or outputs.
-    pub node: Option<NodeRef>,
+    pub node: Option<Box<NodeRef>>,
     pub cause: Cause,
 }
 

@@ -8,6 +8,7 @@
 mod build;
 mod context;
 mod error;
+mod microsoft;
 mod nn;
 mod ops;
 mod table;

@@ -1,9 +1,9 @@
-//! The table of operators.
+//! The table of operators, by domain and name.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use pellucid_source::Node;
+use pellucid_source::{Node, domain};
 
 use crate::prelude::*;
 
@@ -46,14 +46,34 @@ pub(crate) const fn host(
     Operator { name, since, lowering: Lowering::Host(f) }
 }
 
-static OPERATORS: LazyLock<BTreeMap<&str, &Operator>> = LazyLock::new(|| {
-    let groups = crate::ops::OPERATORS.iter().chain(crate::nn::OPERATORS);
-    groups.copied().flatten().map(|operator| (operator.name, operator)).collect()
+struct Domain {
+    name: &'static str,
+    /// The newest version whose semantics are known.
+    last_opset: u32,
+    /// Each file's part of the table.
+    parts: &'static [&'static [Operator]],
+}
+
+const DOMAINS: &[Domain] = &[
+    Domain { name: domain::ONNX, last_opset: LAST_OPSET, parts: crate::ops::OPERATORS },
+    Domain { name: domain::ONNX, last_opset: LAST_OPSET, parts: crate::nn::OPERATORS },
+    Domain { name: domain::MICROSOFT, last_opset: 1, parts: crate::microsoft::OPERATORS },
+];
+
+type Row = (&'static Domain, &'static Operator);
+
+static OPERATORS: LazyLock<BTreeMap<(&str, &str), Row>> = LazyLock::new(|| {
+    let rows = DOMAINS.iter().flat_map(|domain| {
+        let operators = domain.parts.iter().copied().flatten();
+        operators.map(move |operator| ((domain.name, operator.name), (domain, operator)))
+    });
+    rows.collect()
 });
 
-/// An operator of the default domain that can be lowered.
+/// An operator that can be lowered.
 #[derive(Clone, Copy, Debug)]
 pub struct Support {
+    pub domain: &'static str,
     pub name: &'static str,
     /// The first opset in which it is supported.
     pub since: u32,
@@ -61,17 +81,17 @@ pub struct Support {
     pub host: bool,
 }
 
-/// Every operator, in alphabetical order.
+/// Every operator, in order of domain and name.
 pub fn operators() -> impl Iterator<Item = Support> {
-    OPERATORS.values().map(|&&Operator { name, since, ref lowering }| Support {
-        name,
-        since,
-        host: matches!(lowering, Lowering::Host(_)),
+    OPERATORS.values().map(|(domain, operator)| Support {
+        domain: domain.name,
+        name: operator.name,
+        since: operator.since,
+        host: matches!(operator.lowering, Lowering::Host(_)),
     })
 }
 
 pub(crate) fn find(node: &Node) -> Option<&'static Operator> {
-    let operator = *OPERATORS.get(node.op.as_str())?;
-    let known = node.domain.is_empty() && (operator.since..=LAST_OPSET).contains(&node.opset);
-    known.then_some(operator)
+    let (domain, operator) = *OPERATORS.get(&node.operator())?;
+    (operator.since..=domain.last_opset).contains(&node.opset).then_some(operator)
 }

@@ -125,7 +125,7 @@ impl<'a> Walk<'a> {
         lowered.map_err(|mut error| {
             // Nodes that spell out an operator share its handle, and are not in the user's file.
             if error.node.as_ref().is_none_or(|inner| inner.handle == node.handle) {
-                error.node = Some(node.reference());
+                error.node = Some(Box::new(node.reference()));
             }
             error
         })

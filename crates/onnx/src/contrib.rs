@@ -17,14 +17,6 @@ fn of_the_domain() -> impl Iterator<Item = &'static Operator> {
     fused::OPERATORS.iter().chain(quantized::OPERATORS)
 }
 
-/// The operators of the domain `com.microsoft` that can be read, in alphabetical order.
-pub fn contrib_operators() -> impl Iterator<Item = &'static str> {
-    of_the_domain()
-        .map(|operator| operator.0)
-        .collect::<std::collections::BTreeSet<_>>()
-        .into_iter()
-}
-
 pub(crate) fn find(node: &Node) -> Option<&'static Operator> {
     match node.domain.as_str() {
         DOMAIN => of_the_domain().find(|operator| node.op == operator.0),

@@ -23,9 +23,7 @@ use pellucid_tensor::files::FileKind;
 use pellucid_tensor::{SharedBytes, Tensor};
 use prost::Message;
 
-pub use contrib::contrib_operators;
 pub use error::{Error, ErrorKind};
-pub use sequences::SEQUENCE_OPERATORS;
 pub use write::{write_model, write_tensor};
 
 use external::ExternalData;

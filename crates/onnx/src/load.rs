@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use pellucid_source::{
-    Attribute, Declared, Graph, Handle, LimitError, Limits, Metadata, Model, Node, Port, ValueId,
+    Attribute, Builder, Declared, Graph, Handle, LimitError, Limits, Metadata, Model, Node, Port,
+    ValueId,
 };
 use pellucid_tensor::{Dim, Symbol, Tensor};
 use prost::Message;
@@ -95,7 +96,7 @@ pub(crate) fn model(
     let shapes = types.filter_map(|info| info.value_type.as_ref()?.tensor.as_ref()?.shape.as_ref());
     let symbols = shapes.flat_map(|shape| &shape.dim).filter_map(|dim| dim.dim_param.clone());
     let mut loader = Loader {
-        model: Model { name: graph.name.clone(), ..Model::default() },
+        builder: Builder::new(FALLBACK_OPSET),
         tensors,
         limits,
         functions,
@@ -105,10 +106,12 @@ pub(crate) fn model(
         handles: 0,
         weight: 0,
     };
-    loader.model.graph = loader.graph(graph, &Scope::default(), 0)?;
-    sequences::eliminate(&mut loader.model, limits)?;
+    let (name, metadata) = (graph.name.clone(), metadata(model, graph));
+    let graph = loader.graph(graph, &Scope::default(), 0)?;
     let external_data = loader.tensors.external.named;
-    Ok(Model { metadata: metadata(model, graph), external_data, ..loader.model })
+    let mut model = Model { name, graph, metadata, external_data, ..loader.builder.model };
+    sequences::eliminate(&mut model, limits)?;
+    Ok(model)
 }
 
 fn metadata(model: &proto::Model, graph: &proto::Graph) -> Metadata {
@@ -125,7 +128,7 @@ fn metadata(model: &proto::Model, graph: &proto::Graph) -> Metadata {
 }
 
 struct Loader<'a> {
-    model: Model,
+    builder: Builder,
     tensors: TensorReader,
     limits: &'a Limits,
     functions: HashMap<FunctionKey<'a>, &'a proto::Function>,
@@ -148,7 +151,7 @@ impl Loader<'_> {
 
     fn value(&mut self, name: &str, constant: Option<Tensor>, scope: &Scope) -> ValueId {
         let prefix = scope.call.map_or("", |call| &call.prefix);
-        self.model.add_value(&format!("{prefix}{name}"), constant)
+        self.builder.value(&format!("{prefix}{name}"), constant)
     }
 
     fn graph(&mut self, graph: &proto::Graph, outer: &Scope, depth: usize) -> Result<Graph, Error> {
@@ -303,7 +306,9 @@ impl Loader<'_> {
         (node.module, node.stack_trace) = (origin::module(proto), origin::stack_trace(proto));
         let domain = domain(&proto.domain);
         let opset = scope.call.and_then(|call| call.opsets.get(domain));
-        node.opset = opset.or(self.opsets.get(domain)).copied().unwrap_or(0);
+        // ONNX Runtime's tools do not always import the domains that they add operators of.
+        let unimported = if domain.is_empty() { 0 } else { 1 };
+        node.opset = opset.or(self.opsets.get(domain)).copied().unwrap_or(unimported);
         let key = (domain, proto.op_type.as_str(), proto.overload.as_str());
         if let Some(function) = self.functions.get(&key).copied() {
             node.expansion = Some(self.expand(node, proto, function, scope, depth + 1)?);
@@ -331,7 +336,7 @@ impl Loader<'_> {
             }
         }
         let opset = self.opsets.get("").copied().unwrap_or(FALLBACK_OPSET);
-        node.expansion = contrib::expand(&mut self.model, node, opset)?;
+        node.expansion = contrib::expand(&mut self.builder.model, node, opset)?;
         self.charge(node.expansion.as_ref().map_or(0, Vec::len))?;
         Ok(())
     }
@@ -438,14 +443,16 @@ impl Loader<'_> {
         let mut nodes = self.nodes(&function.node, &mut scope, results, depth)?;
 
         // A function may return one of its inputs, or one value twice.
-        let opset = call.opsets.get("").or(self.opsets.get("")).copied().unwrap_or(FALLBACK_OPSET);
+        let opset = call.opsets.get("").or(self.opsets.get(""));
+        self.builder.opset = opset.copied().unwrap_or(FALLBACK_OPSET);
         for (name, output) in wanted {
             let value = scope.find(name)?;
             let value = value.ok_or_else(|| invalid!("the output {name:?} has no value"))?;
             if value != output {
-                nodes.push(Node::new(node.handle, "Identity", opset, &[value], &[output]));
+                self.builder.node("Identity", [Some(value)], &[output]);
             }
         }
+        nodes.extend(self.builder.take_expansion(node.handle));
         Ok(nodes)
     }
 }

@@ -1,12 +1,11 @@
 //! Making a graph in Rust, with no file.
 
-use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use itertools::Itertools;
 use pellucid_source::{self as source, Declared, ValueId};
 
-use crate::{DType, Dim, Error, Graph, Handle, Result, Tensor};
+use crate::{DType, Dim, Error, Graph, Result, Tensor};
 
 const DEFAULT_OPSET: u32 = 23;
 
@@ -30,8 +29,7 @@ const DEFAULT_OPSET: u32 = 23;
 #[derive(Debug)]
 pub struct GraphBuilder {
     identity: u64,
-    opset: u32,
-    model: source::Model,
+    builder: source::Builder,
     met_foreign_value: bool,
 }
 
@@ -56,7 +54,10 @@ pub struct Attribute {
 #[must_use = "a node is added by `output` or `outputs`"]
 pub struct NodeBuilder<'a> {
     graph: &'a mut GraphBuilder,
-    node: source::Node,
+    op: String,
+    name: String,
+    inputs: Vec<Option<ValueId>>,
+    attributes: source::Attributes,
 }
 
 impl Default for GraphBuilder {
@@ -75,7 +76,7 @@ impl GraphBuilder {
     pub fn with_opset(opset: u32) -> Self {
         static BUILDERS: AtomicU64 = AtomicU64::new(0);
         let identity = BUILDERS.fetch_add(1, Ordering::Relaxed);
-        Self { identity, opset, model: source::Model::default(), met_foreign_value: false }
+        Self { identity, builder: source::Builder::new(opset), met_foreign_value: false }
     }
 
     /// Adds an input. Its sizes are numbers, names, or [`Dim`]s where it has both.
@@ -86,16 +87,13 @@ impl GraphBuilder {
         shape: impl IntoIterator<Item: Into<Dim>>,
     ) -> Value {
         let shape = shape.into_iter().map(|dim| dim.into().declare()).collect();
-        let value = self.add_value(name, None);
         let declared = Declared { dtype: Some(dtype), shape: Some(shape) };
-        let port = source::Port { name: name.to_owned(), value: value.id, declared, default: None };
-        self.model.graph.inputs.push(port);
-        value
+        Value { builder: self.identity, id: self.builder.input(name, declared) }
     }
 
     /// Adds a constant: a [`Tensor`], or an ndarray.
     pub fn constant(&mut self, tensor: impl Into<Tensor>) -> Value {
-        self.add_value(&format!("constant_{}", self.model.values.len()), Some(tensor.into()))
+        self.add_value(&self.numbered("constant"), Some(tensor.into()))
     }
 
     /// Adds a node with no attributes and one output.
@@ -109,9 +107,9 @@ impl GraphBuilder {
         op: &str,
         inputs: impl IntoIterator<Item: Into<Option<Value>>>,
     ) -> NodeBuilder<'_> {
-        let mut node = source::Node::new(Handle(0), op, self.opset, &[], &[]);
-        node.inputs = inputs.into_iter().map(|input| self.own(input.into()?)).collect();
-        NodeBuilder { graph: self, node }
+        let inputs = inputs.into_iter().map(|input| self.own(input.into()?)).collect();
+        let (name, attributes) = Default::default();
+        NodeBuilder { graph: self, op: op.to_owned(), name, inputs, attributes }
     }
 
     /// Builds a branch of an `If`, or the body of a `Loop` or `Scan`. Inputs and nodes that
@@ -121,10 +119,10 @@ impl GraphBuilder {
         &mut self,
         build: impl FnOnce(&mut Self) -> O,
     ) -> Attribute {
-        let outer = mem::take(&mut self.model.graph);
+        let outer = self.builder.open();
         let outputs = build(self);
         self.set_outputs(outputs.into_iter().map(|value| ("", value)));
-        let inner = mem::replace(&mut self.model.graph, outer);
+        let inner = self.builder.close(outer);
         Attribute { value: source::Attribute::Graph(inner), builder: Some(self.identity) }
     }
 
@@ -138,7 +136,7 @@ impl GraphBuilder {
             let message = "expected values of this builder, found one of another".to_owned();
             return Err(Error::Node { node: None, message });
         }
-        let source::Graph { inputs, outputs, .. } = &self.model.graph;
+        let source::Graph { inputs, outputs, .. } = &self.builder.model.graph;
         let ports = inputs.iter().chain(outputs).unique_by(|port| (&port.name, port.value));
         let names = ports.map(|port| &port.name);
         let (empty, twice) =
@@ -149,19 +147,24 @@ impl GraphBuilder {
             return Err(Error::Node { node: None, message });
         }
         // The reader of files checks scopes, and numbers the handles.
-        Graph::from_bytes(pellucid_onnx::write_model(&self.model))
+        Graph::from_bytes(pellucid_onnx::write_model(&self.builder.model))
     }
 
     fn set_outputs<'a>(&mut self, outputs: impl IntoIterator<Item = (&'a str, Value)>) {
-        let port = |(name, value): (&str, Value)| {
-            let (name, value) = (name.to_owned(), self.own(value)?);
-            Some(source::Port { name, value, declared: Declared::default(), default: None })
-        };
-        self.model.graph.outputs = outputs.into_iter().filter_map(port).collect();
+        for (name, value) in outputs {
+            if let Some(id) = self.own(value) {
+                self.builder.output(name, id);
+            }
+        }
+    }
+
+    /// A name that no other value has.
+    fn numbered(&self, stem: &str) -> String {
+        format!("{stem}_{}", self.builder.model.values.len())
     }
 
     fn add_value(&mut self, name: &str, constant: Option<Tensor>) -> Value {
-        Value { builder: self.identity, id: self.model.add_value(name, constant) }
+        Value { builder: self.identity, id: self.builder.value(name, constant) }
     }
 
     fn own(&mut self, value: Value) -> Option<ValueId> {
@@ -175,13 +178,13 @@ impl NodeBuilder<'_> {
     pub fn attribute(mut self, name: &str, value: impl Into<Attribute>) -> Self {
         let Attribute { value, builder } = value.into();
         self.graph.met_foreign_value |= builder.is_some_and(|other| other != self.graph.identity);
-        self.node.attributes.0.insert(name.to_owned(), value);
+        self.attributes.0.insert(name.to_owned(), value);
         self
     }
 
     /// Names the node and its first output, for taps, dumps and errors.
     pub fn name(mut self, name: &str) -> Self {
-        self.node.name = name.to_owned();
+        self.name = name.to_owned();
         self
     }
 
@@ -192,14 +195,15 @@ impl NodeBuilder<'_> {
 
     /// Adds the node with this many outputs.
     pub fn outputs(self, count: usize) -> Vec<Value> {
-        let Self { graph, mut node } = self;
+        let Self { graph, op, name, inputs, attributes } = self;
         let output = |index| match index {
-            0 if !node.name.is_empty() => graph.add_value(&node.name, None),
-            _ => graph.add_value(&format!("{}_{}", node.op, graph.model.values.len()), None),
+            0 if !name.is_empty() => graph.add_value(&name, None),
+            _ => graph.add_value(&graph.numbered(&op), None),
         };
         let outputs: Vec<_> = (0..count).map(output).collect();
-        node.outputs = outputs.iter().map(|value| Some(value.id)).collect();
-        graph.model.graph.nodes.push(node);
+        let node =
+            graph.builder.node(&op, inputs, &outputs.iter().map(|value| value.id).collect_vec());
+        (node.name, node.attributes) = (name, attributes);
         outputs
     }
 }

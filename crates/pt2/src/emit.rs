@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 
-use pellucid_source::{Attribute, Handle, LimitError, Limits, Model, Node, ValueId};
+use pellucid_source::{Attribute, Builder, Handle, LimitError, Limits, Node, ValueId};
 use pellucid_tensor::{DType, Tensor};
 
 use crate::error::Result;
@@ -52,17 +52,15 @@ impl<'a> Operand<'a> {
 }
 
 pub(crate) struct Emitter {
-    pub model: RefCell<Model>,
+    /// Its open graph holds the expansion so far.
+    pub builder: RefCell<Builder>,
     pub limits: Limits,
-    /// The expansion so far. Its handles are set when it is taken.
-    nodes: RefCell<Vec<Node>>,
     count: Cell<usize>,
 }
 
 impl Emitter {
     pub fn new(limits: &Limits) -> Self {
-        let (model, nodes, count) = Default::default();
-        Self { model, limits: *limits, nodes, count }
+        Self { builder: RefCell::new(Builder::new(OPSET)), limits: *limits, count: Cell::new(0) }
     }
 
     /// Counts nodes against the limit, beside those that were emitted.
@@ -72,35 +70,34 @@ impl Emitter {
     }
 
     pub fn take(&self, handle: Handle) -> Vec<Node> {
-        self.nodes.take().into_iter().map(|node| Node { handle, ..node }).collect()
+        self.builder.borrow_mut().take_expansion(handle)
     }
 
     /// Makes `id` an output of the expansion under `name`, copying it if it cannot be one itself.
     /// `first` is the first id that the expansion made.
     pub fn publish(&self, id: ValueId, name: &str, first: ValueId) -> ValueId {
         let taken = {
-            let value = &self.model.borrow()[id];
+            let value = &self.builder.borrow().model[id];
             id < first || value.constant.is_some() || !value.name.is_empty()
         };
         let id = if taken { self.op("Identity", [id]) } else { id };
-        name.clone_into(&mut self.model.borrow_mut().values[id.0 as usize].name);
+        name.clone_into(&mut self.builder.borrow_mut().model.values[id.0 as usize].name);
         id
     }
 
     pub fn next_id(&self) -> ValueId {
-        ValueId(self.model.borrow().values.len() as u32)
+        ValueId(self.builder.borrow().model.values.len() as u32)
     }
 
     pub fn value(&self, name: &str, constant: Option<Tensor>) -> ValueId {
-        self.model.borrow_mut().add_value(name, constant)
+        self.builder.borrow_mut().value(name, constant)
     }
 
     pub fn node(&self, op: &str, inputs: &[ValueId], with: Attributes, outputs: &[ValueId]) {
-        let mut node = Node::new(Handle(0), op, OPSET, &[], outputs);
-        node.inputs = inputs.iter().map(|&id| (id != OMITTED).then_some(id)).collect();
-        while node.inputs.pop_if(|input| input.is_none()).is_some() {}
+        let mut builder = self.builder.borrow_mut();
+        let node =
+            builder.node(op, inputs.iter().map(|&id| (id != OMITTED).then_some(id)), outputs);
         node.attributes.0.extend(with.iter().map(|(name, value)| ((*name).into(), value.clone())));
-        self.nodes.borrow_mut().push(node);
         self.count.set(self.count.get().saturating_add(1));
     }
 

@@ -170,7 +170,10 @@ pub(crate) fn model(
             port.name = format!("{}.{position}", port.name);
         }
     }
-    Ok(Model { graph: Graph { inputs, nodes, outputs }, ..reader.emitter.model.into_inner() })
+    Ok(Model {
+        graph: Graph { inputs, nodes, outputs },
+        ..reader.emitter.builder.into_inner().model
+    })
 }
 
 struct Reader<'a> {

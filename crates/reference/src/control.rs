@@ -1,6 +1,6 @@
 //! The operators that run subgraphs: If, Loop and Scan.
 
-use pellucid_source::{Graph, LimitError, Port};
+use pellucid_source::{Graph, LimitError, Node, Port, domain};
 use pellucid_tensor::{DType, Tensor};
 
 use crate::call::{Call, required};
@@ -22,12 +22,12 @@ const CONTROLS: &[Control] = &[
     Control(Signature::new("Scan", ANY, SCAN_ATTRIBUTES), scan),
 ];
 
-pub fn find(op: &str) -> Option<&'static Control> {
-    CONTROLS.iter().find(|control| control.0.name == op)
+pub fn find(node: &Node) -> Option<&'static Control> {
+    CONTROLS.iter().find(|control| node.operator() == (domain::ONNX, control.0.name))
 }
 
-pub fn names() -> impl Iterator<Item = &'static str> {
-    CONTROLS.iter().map(|control| control.0.name)
+pub fn keys() -> impl Iterator<Item = (&'static str, &'static str)> {
+    CONTROLS.iter().map(|control| (domain::ONNX, control.0.name))
 }
 
 impl Control {

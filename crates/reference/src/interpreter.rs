@@ -89,30 +89,25 @@ pub fn eval_operator_until(
     outputs.map_err(|cause| Error::from(cause).at(node))
 }
 
-/// Whether this operator of the default ONNX domain can be interpreted.
-pub fn supports(op: &str) -> bool {
-    table::find(op).is_some() || control::find(op).is_some()
-}
-
 /// Refuses an attribute or an input that a known operator does not have. It takes no tensors, so it
 /// also serves a model whose types are not known before it runs.
 pub fn check_signatures(model: &Model) -> Result<(), Error> {
     let mut nodes = Vec::new();
     model.graph.nodes.iter().for_each(|node| node.walk(&mut |node| nodes.push(node)));
     for node in nodes.into_iter().filter(|node| node.expansion.is_none()) {
-        let signature = table::find(&node.op).map(|operator| &operator.0);
-        let signature = signature.or(control::find(&node.op).map(|control| &control.0));
+        let signature = table::find(node).map(|operator| &operator.0);
+        let signature = signature.or(control::find(node).map(|control| &control.0));
         let checked = signature.map_or(Ok(()), |known| known.check(node, &node.inputs));
         checked.map_err(|cause| Error::from(cause).at(node))?;
     }
     Ok(())
 }
 
-/// The operators that can be interpreted, in alphabetical order.
-pub fn operators() -> Vec<&'static str> {
-    let mut names: Vec<_> = table::names().chain(control::names()).collect();
-    names.sort_unstable();
-    names
+/// The domain and name of each operator that can be interpreted, in order.
+pub fn operators() -> Vec<(&'static str, &'static str)> {
+    let mut keys: Vec<_> = table::keys().chain(control::keys()).collect();
+    keys.sort_unstable();
+    keys
 }
 
 /// Cuts an operator's outputs down to those that its node asks for.
@@ -216,7 +211,7 @@ impl<'a, 'o> Run<'a, 'o> {
             let inputs = node.inputs.iter().map(|id| id.map(|id| self.get(id)).transpose());
             let inputs = &inputs.collect::<Result<Vec<_>>>()?;
             let call = Call { node, inputs, limits, interrupt, held: self.held };
-            let outputs = match control::find(&node.op) {
+            let outputs = match control::find(node) {
                 Some(control) => control.evaluate(self, &call)?,
                 None => table::evaluate(&call)?,
             };

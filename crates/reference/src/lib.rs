@@ -24,5 +24,4 @@ mod operators;
 pub use error::{Cause, Error};
 pub use interpreter::{
     Interpreter, Observer, check_signatures, eval_operator, eval_operator_until, operators,
-    supports,
 };

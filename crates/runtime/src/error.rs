@@ -36,12 +36,12 @@ pub enum Error {
 }
 
 fn list_operators(nodes: &[NodeRef]) -> String {
-    let counts = nodes.iter().counts_by(|node| &node.op);
-    let describe = |node: &NodeRef| match counts[&node.op] {
+    let counts = nodes.iter().counts_by(|node| (&node.domain, &node.op));
+    let describe = |node: &NodeRef| match counts[&(&node.domain, &node.op)] {
         1 => node.to_string(),
         count => format!("{node} and {} more", count - 1),
     };
-    nodes.iter().unique_by(|node| &node.op).map(describe).join(", ")
+    nodes.iter().unique_by(|node| (&node.domain, &node.op)).map(describe).join(", ")
 }
 
 impl Error {
@@ -61,12 +61,13 @@ impl Error {
 
 impl From<pellucid_lower::Error> for Error {
     fn from(error: pellucid_lower::Error) -> Self {
+        let node = error.node.map(|node| *node);
         match error.cause {
             pellucid_lower::Cause::Limit(limit) => Self::Limit(limit),
             cause @ pellucid_lower::Cause::UnknownAttribute(_) => {
-                Self::Refused { node: error.node, message: cause.to_string() }
+                Self::Refused { node, message: cause.to_string() }
             }
-            cause => Self::Node { node: error.node, message: cause.to_string() },
+            cause => Self::Node { node, message: cause.to_string() },
         }
     }
 }

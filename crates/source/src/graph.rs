@@ -112,6 +112,11 @@ impl Node {
         }
     }
 
+    /// Its operator's domain and name, by which tables of operators are keyed.
+    pub fn operator(&self) -> (&str, &str) {
+        (&self.domain, &self.op)
+    }
+
     pub fn input(&self, index: usize) -> Option<ValueId> {
         self.inputs.get(index).copied().flatten()
     }
@@ -151,7 +156,8 @@ impl Node {
 
     /// Names this node for a message.
     pub fn reference(&self) -> NodeRef {
-        NodeRef { handle: self.handle, name: self.name.clone(), op: self.op.clone() }
+        let Self { handle, name, op, domain, .. } = self;
+        NodeRef { handle: *handle, name: name.clone(), op: op.clone(), domain: domain.clone() }
     }
 }
 
@@ -165,10 +171,16 @@ pub struct NodeRef {
     pub name: String,
     /// Its operator.
     pub op: String,
+    /// Its operator's domain, such as `com.microsoft`; empty for ONNX's default one.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub domain: String,
 }
 
 impl fmt::Display for NodeRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.domain.is_empty() {
+            write!(f, "{}.", self.domain.escape_debug())?;
+        }
         write!(f, "{} node ", self.op.escape_debug())?;
         if !self.name.is_empty() {
             write!(f, "{:?} ", self.name)?;

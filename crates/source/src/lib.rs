@@ -6,10 +6,13 @@
 #![forbid(unsafe_code)]
 
 mod attribute;
+mod builder;
+pub mod domain;
 pub mod file;
 mod graph;
 mod limits;
 
 pub use attribute::{Attribute, AttributeError, Attributes};
+pub use builder::Builder;
 pub use graph::{Declared, Graph, Handle, Metadata, Model, Node, NodeRef, Port, Value, ValueId};
 pub use limits::{Interrupt, Interrupted, LimitError, Limits};

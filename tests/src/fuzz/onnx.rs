@@ -73,7 +73,8 @@ fn graph(graph: &mut Graph, dice: &mut Dice) -> Option<()> {
 }
 
 fn operator(node: &mut Node, dice: &mut Dice) {
-    node.op_type = dice.pick(&pellucid_reference::operators()).into();
+    let (domain, op) = dice.pick(&pellucid_reference::operators());
+    (node.domain, node.op_type) = (domain.into(), op.into());
     node.attribute.retain(|_| dice.chance(0.3));
 }
 

@@ -39,7 +39,7 @@ fn what_the_reference_refuses_is_refused() {
 
 #[test]
 fn every_operator_has_a_reference() {
-    let lowered = pellucid_lower::operators().map(|operator| operator.name).collect_vec();
+    let lowered = pellucid_lower::operators().map(|op| (op.domain, op.name)).collect_vec();
     assert_eq!(lowered, pellucid_reference::operators());
 }
 

@@ -8,21 +8,22 @@ use pellucid_lower::{LAST_OPSET, operators};
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/operators.md");
 const MARK: &str = "<!-- The rest is generated: BLESS=1 cargo test operator_table -->\n";
 
+/// A section for each domain.
 fn tables() -> String {
-    let (all, host) = (operators().count(), operators().filter(|op| op.host).count());
-    let rows = operators().map(|op| {
-        let backend = if op.host { "`Host`" } else { "compiled" };
-        format!("| {} | {} | {backend} |", op.name, op.since.max(7))
+    let domains = operators().chunk_by(|op| op.domain);
+    let sections = domains.into_iter().map(|(domain, operators)| {
+        let (title, first) = match domain {
+            "" => (format!("The default domain, up to opset {LAST_OPSET}"), 7),
+            _ => (format!("The domain `{domain}`"), 1),
+        };
+        let rows = operators.map(|op| {
+            let backend = if op.host { "`Host`" } else { "compiled" };
+            format!("| {} | {} | {backend} |\n", op.name, op.since.max(first))
+        });
+        let head = "| operator | first opset | runs as |\n| --- | --- | --- |";
+        format!("\n## {title}\n\n{head}\n{}", rows.format(""))
     });
-    format!(
-        "\n## On sequences\n\n{}\n\n## The domain `com.microsoft`\n\n{}\n\n## The default domain\n\n\
-         There are {all} operators, of which {} are compiled. The last opset is {LAST_OPSET}.\n\n\
-         | operator | first opset | runs as |\n| --- | --- | --- |\n{}\n",
-        pellucid_onnx::SEQUENCE_OPERATORS.iter().map(|op| format!("- {}", op.0)).join("\n"),
-        pellucid_onnx::contrib_operators().map(|name| format!("- {name}")).join("\n"),
-        all - host,
-        rows.format("\n"),
-    )
+    sections.collect()
 }
 
 #[test]

@@ -48,7 +48,7 @@ fn an_unknown_attribute_of_a_quantized_operator() {
 fn an_unknown_operator_domain_or_opset() {
     assert_unsupported(&model(|graph| graph.node[0].op_type = "Mull".to_owned()), &["Mull"]);
     let foreign = model(|graph| graph.node[0].domain = "com.microsoft".to_owned());
-    assert_unsupported(&foreign, &["my Mul"]);
+    assert_unsupported(&foreign, &["com.microsoft.Mul node \"my Mul\""]);
     let future = proto::Model { opset_import: vec![opset("", 99)], ..model(|_| {}) };
     assert_unsupported(&future, &["my Mul"]);
 }

@@ -1,4 +1,5 @@
-//! The table of operators. Each family has a file, which begins with its part of the table.
+//! The table of operators, by domain and name. Each family has a file, which begins with its part
+//! of the table.
 
 mod attention;
 mod binary;
@@ -10,6 +11,7 @@ mod indexing;
 mod linear_attention;
 mod loss;
 mod matmul;
+mod microsoft;
 mod movement;
 mod normalization;
 mod packing;
@@ -30,7 +32,7 @@ mod window;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use pellucid_source::Node;
+use pellucid_source::{Node, domain};
 use pellucid_tensor::Tensor;
 
 use crate::call::Call;
@@ -64,8 +66,15 @@ const FAMILIES: &[&[Operator]] = &[
     unary::OPERATORS,
 ];
 
-static BY_NAME: LazyLock<BTreeMap<&str, &Operator>> = LazyLock::new(|| {
-    FAMILIES.iter().copied().flatten().map(|operator| (operator.0.name, operator)).collect()
+const DOMAINS: &[(&str, &[&[Operator]])] =
+    &[(domain::ONNX, FAMILIES), (domain::MICROSOFT, microsoft::FAMILIES)];
+
+static TABLE: LazyLock<BTreeMap<(&str, &str), &Operator>> = LazyLock::new(|| {
+    let rows = DOMAINS.iter().flat_map(|&(domain, families)| {
+        let operators = families.iter().copied().flatten();
+        operators.map(move |operator| ((domain, operator.0.name), operator))
+    });
+    rows.collect()
 });
 
 /// The input count of a variadic operator.
@@ -85,10 +94,6 @@ impl Signature {
     }
 
     pub fn check(&self, node: &Node, inputs: &[Option<impl Sized>]) -> Result<()> {
-        let domain = &node.domain;
-        if !domain.is_empty() {
-            return Err(Cause::Unsupported(format!("the domain {domain:?}")));
-        }
         // `consumed_inputs` was a hint about memory in opset 1.
         let known = || self.attributes.split_whitespace().chain(["consumed_inputs"]);
         if let Some(name) = node.attributes.0.keys().find(|n| known().all(|k| k != *n)) {
@@ -121,20 +126,20 @@ const fn many(name: &'static str, inputs: usize, attributes: &'static str, f: Ma
     Operator(Signature::new(name, inputs, attributes), Function::Many(f))
 }
 
-pub fn find(op: &str) -> Option<&'static Operator> {
-    BY_NAME.get(op).copied()
+pub fn find(node: &Node) -> Option<&'static Operator> {
+    TABLE.get(&node.operator()).copied()
 }
 
-pub fn names() -> impl Iterator<Item = &'static str> {
-    BY_NAME.keys().copied()
+pub fn keys() -> impl Iterator<Item = (&'static str, &'static str)> {
+    TABLE.keys().copied()
 }
 
 pub fn evaluate(call: &Call) -> Result<Vec<Tensor>> {
     let node = call.node;
-    let Operator(signature, function) = find(&node.op).ok_or_else(|| {
-        Cause::Unsupported(match node.domain.as_str() {
-            "" => format!("the operator {:?}", node.op),
-            domain => format!("the operator {:?} of the domain {domain:?}", node.op),
+    let Operator(signature, function) = find(node).ok_or_else(|| {
+        Cause::Unsupported(match node.operator() {
+            (domain::ONNX, op) => format!("the operator {op:?}"),
+            (domain, op) => format!("the operator {op:?} of the domain {domain:?}"),
         })
     })?;
     signature.check(node, call.inputs)?;

@@ -40,12 +40,16 @@ fn attribute(text: &str) -> Attribute {
     }
 }
 
-/// `Softmax@11 axis=0`; the opset is 29 unless it is given.
+/// `Softmax@11 axis=0` or `com.microsoft.Gelu`. The opset is 29, or 1 in another domain, unless it
+/// is given.
 pub fn node(text: &str, inputs: &[ValueId], outputs: &[ValueId]) -> Node {
     let mut words = text.split_whitespace();
     let op = words.next().unwrap();
-    let (op, opset) = op.split_once('@').unwrap_or((op, "29"));
+    let (domain, op) = op.rsplit_once('.').unwrap_or(("", op));
+    let (op, opset) =
+        op.split_once('@').unwrap_or((op, if domain.is_empty() { "29" } else { "1" }));
     let mut node = Node::new(Handle(1), op, opset.parse().unwrap(), inputs, outputs);
+    node.domain = domain.to_owned();
     let attributes = words.map(|word| word.split_once('=').unwrap());
     node.attributes.0.extend(attributes.map(|(name, value)| (name.to_owned(), attribute(value))));
     node

@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use pellucid_reference::{eval_operator, operators, supports};
+use pellucid_reference::{eval_operator, operators};
 use pellucid_source::{Limits, ValueId};
 use pellucid_tensor::Tensor;
 
@@ -39,11 +39,10 @@ fn cases_give_what_they_expect() {
 
 #[test]
 fn every_operator_has_a_case() {
-    let covered: Vec<_> = cases().filter(|c| c.expected.is_ok()).map(|c| c.node.op).collect();
+    let covered: Vec<_> = cases().filter(|c| c.expected.is_ok()).map(|c| c.node).collect();
     let mut missing = operators();
-    assert!(missing.iter().all(|op| supports(op)) && !supports("SequenceAt"));
-    missing.retain(|&op| !covered.iter().any(|name| name == op));
-    assert_eq!(missing, ["If", "Loop", "Scan"]);
+    missing.retain(|&operator| !covered.iter().any(|node| node.operator() == operator));
+    assert_eq!(missing, [("", "If"), ("", "Loop"), ("", "Scan")]);
 }
 
 #[test]
