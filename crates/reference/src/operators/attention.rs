@@ -130,6 +130,10 @@ fn attention(call: &Call) -> Result<Vec<Tensor>> {
             let hidden = |values: &[f64]| values.iter().all(|&value| value == MASKED);
             if hidden(bias) || hidden(&logits) { row.fill(0.0) } else { softmax(&logits, row) }
         }
+        if q.dtype() != DType::F64 {
+            // A probability that `f32` cannot hold is zero, which an infinite value turns to NaN.
+            scores.iter_mut().filter(|p| **p as f32 == 0.0).for_each(|p| *p = 0.0);
+        }
         show(3, scores);
         f64::add_product(
             matrix(scores, 0, queries, keys)?,

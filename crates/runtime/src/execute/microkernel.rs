@@ -130,6 +130,7 @@ impl Machine<'_, '_> {
                     k: space.stride(k, axis),
                     v: space.stride(v, axis),
                     mask: mask.first().map_or(0, |mask| space.stride(mask, axis)),
+                    spans: 0,
                     out: space.stride(out, axis),
                 };
                 let batch: SmallVec<[_; 4]> = (0..rows).map(axis).collect();
@@ -143,6 +144,8 @@ impl Machine<'_, '_> {
                     k: space.matrix(k),
                     v: space.matrix(v),
                     mask: mask.first().map(|mask| space.matrix(mask)),
+                    spans: None,
+                    softcap: None,
                     out: space.pointer(out),
                     out_row_stride: space.stride(out, rows),
                     scale,

@@ -124,13 +124,17 @@ fn conv(
 }
 
 /// Queries, keys and values lie side by side, as one product leaves them.
-fn attention(isa: Isa, [heads, group, s, t, d]: [usize; 5], masked: bool) -> Runner {
+fn attention(isa: Isa, [heads, group, s, t, d]: [usize; 5], mask: &str) -> Runner {
+    let (masked, causal) = (mask != "none", mask == "causal");
     let row = heads * (group + 2) * d;
     let [mut qkv, mut mask, mut out, mut scratch] = [t * row, s * t, s * row, 0].map(Data::new);
+    for at in (0..s * t).filter(|at| causal && at % t > at / t + t - s) {
+        mask.0[at / 16].0[at % 16] = f32::MIN;
+    }
     let (head, shared) = (d as isize, (group * d) as isize);
     let batch = [
-        AttentionAxis { len: heads, q: shared, k: head, v: head, mask: 0, out: shared },
-        AttentionAxis { len: group, q: head, k: 0, v: 0, mask: 0, out: head },
+        AttentionAxis { len: heads, q: shared, k: head, v: head, mask: 0, spans: 0, out: shared },
+        AttentionAxis { len: group, q: head, k: 0, v: 0, mask: 0, spans: 0, out: head },
     ];
     Box::new(move || {
         let [q, k, v] = [0, group, group + 1]
@@ -147,6 +151,8 @@ fn attention(isa: Isa, [heads, group, s, t, d]: [usize; 5], masked: bool) -> Run
             k,
             v,
             mask,
+            spans: None,
+            softcap: None,
             out,
             out_row_stride,
             scale: 0.125,
@@ -252,11 +258,11 @@ pub fn all() -> Vec<Case> {
         [8, 1, 1, 512, 64],
         [3, 3, 64, 64, 64],
     ]
-    .map(|size| (size, true));
-    for (size, masked) in
-        masked.into_iter().chain([([12, 1, 197, 197, 64], false), ([6, 1, 1500, 1500, 64], false)])
-    {
-        case!("attention/{size:?}", attention(size, masked));
+    .map(|size| (size, "bias"));
+    let bare = [[12, 1, 197, 197, 64], [6, 1, 1500, 1500, 64]].map(|size| (size, "none"));
+    let causal = [[3, 3, 64, 64, 64], [3, 3, 1024, 1024, 64]].map(|size| (size, "causal"));
+    for (size, mask) in masked.into_iter().chain(bare).chain(causal) {
+        case!("attention/{size:?}/{mask}", attention(size, mask));
     }
     for (transposed, order) in [(false, "rows"), (true, "columns")] {
         for width in [Width::F32, Width::Bf16, Width::F16] {
