@@ -13,6 +13,7 @@
 #![allow(clippy::needless_range_loop)]
 
 mod attention;
+mod blocks;
 mod buffer;
 mod conv;
 mod integer;
@@ -29,6 +30,7 @@ mod vector;
 mod width;
 
 pub use attention::{Attention, AttentionAxis, AttentionOperands};
+pub use blocks::{Activations, BlockMatMul, BlockShape, PackedBlocks};
 pub use buffer::{AllocError, Buffer};
 pub use conv::{Conv, ConvAlgorithm, ConvOperands, ConvShape, PackedConv, winograd_tile};
 pub use integer::{IntMatMul, IntMatrix, PackedIntMatrix};

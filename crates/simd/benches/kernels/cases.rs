@@ -79,6 +79,22 @@ fn integer(isa: Isa, [m, k, n]: [usize; 3], range: i32) -> Runner {
     })
 }
 
+fn blocks(isa: Isa, [m, k, n]: [usize; 3], bits: usize, activations: Activations) -> Runner {
+    let [mut a, mut out, mut scratch] = [m * k, m * n, 0].map(Data::new);
+    let shape = BlockShape { k, n, bits, block: 32 };
+    let levels: Vec<u8> = (0..n * shape.column_bytes()).map(|at| (at % 251) as u8).collect();
+    let mut packed = cold(levels.len(), &|| {
+        let mut packed =
+            PackedBlocks::new(isa, shape, &vec![0.5; n * shape.blocks()], None).unwrap();
+        packed.set_levels(0, &levels);
+        packed
+    });
+    Box::new(move || {
+        let a = Matrix::dense(a.ptr(), k);
+        run(&BlockMatMul::new(a, m, activations, &packed(), out.ptr(), 1), &mut scratch)
+    })
+}
+
 fn conv(
     isa: Isa,
     [size, in_channels, out_channels, side, stride, groups]: [usize; 6],
@@ -197,6 +213,13 @@ pub fn all() -> Vec<Case> {
     for size in encoder.clone() {
         for range in [64, 127] {
             case!("integer/{size:?}/{range}", integer(size, range));
+        }
+    }
+    for size in [[1, 576, 1536], [1, 1536, 576], [128, 576, 1536], [128, 1536, 576]] {
+        for bits in [2, 4, 8] {
+            for activations in [Activations::I8, Activations::F32] {
+                case!("blocks/{size:?}/{bits}/{activations:?}", blocks(size, bits, activations));
+            }
         }
     }
     let wide = encoder

@@ -96,7 +96,7 @@ pub(super) struct Softmax<'a> {
 impl Softmax<'_> {
     pub unsafe fn run<V: Vector>(&self) {
         let Softmax { scores, mask, softcap, partial, .. } = *self;
-        let (len, row) = (self.keys.len(), 2 * V::LANES);
+        let len = self.keys.len();
         let (mut starts, mut ends) = ([0.0; MAX_LANES], [0.0; MAX_LANES]);
         let mut seen_by_all = 0..len;
         for (lane, span) in self.spans.iter().take(V::LANES).enumerate() {
@@ -109,7 +109,7 @@ impl Softmax<'_> {
         unsafe {
             kernel!(V, {
                 let (starts, ends) = (V::load(starts.as_ptr()), V::load(ends.as_ptr()));
-                let hidden = V::splat(f32::NEG_INFINITY);
+                let (hidden, row) = (V::splat(f32::NEG_INFINITY), 2 * V::LANES);
                 let mut peaks = [V::splat(f32::MIN); STRIDE];
                 for key in (0..len).step_by(STRIDE) {
                     let mut some: [V; STRIDE] = V::load_each(scores.add(key * row), row);

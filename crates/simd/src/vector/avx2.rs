@@ -92,6 +92,7 @@ impl Vector for Avx2 {
         }
 
         fn permute(self, from: Self) -> Self { Self(_mm256_permutevar8x32_ps(self.0, from.bits())) }
+        fn settled(self) -> Self { Self(opaque(self.0)) }
         fn canonical(self) -> Self { self.or(Self(_mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, self.0))) }
         fn mul_i32(self, other: Self) -> Self {
             Self::from_bits(_mm256_mullo_epi32(self.bits(), other.bits()))
@@ -114,4 +115,14 @@ impl Vector for Avx2 {
             Self::from_bits(_mm256_mullo_epi16(self.bits(), other.bits()))
         }
     }
+}
+
+#[inline]
+#[target_feature(enable = "avx")]
+fn opaque(mut vector: __m256) -> __m256 {
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {} */", inout(ymm_reg) vector, options(pure, nomem, nostack, preserves_flags));
+    }
+    vector
 }

@@ -96,6 +96,7 @@ impl Vector for Avx512 {
         }
 
         fn permute(self, from: Self) -> Self { Self(_mm512_permutexvar_ps(from.bits(), self.0)) }
+        fn settled(self) -> Self { Self(opaque(self.0)) }
         fn canonical(self) -> Self {
             let is_nan = _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(self.0, self.0);
             Self::from_bits(_mm512_mask_set1_epi32(self.bits(), is_nan, -1))
@@ -135,4 +136,14 @@ unsafe fn vnni_dot(mut sums: __m512, a: __m512, b: __m512) -> __m512 {
         );
     }
     sums
+}
+
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn opaque(mut vector: __m512) -> __m512 {
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {} */", inout(zmm_reg) vector, options(pure, nomem, nostack, preserves_flags));
+    }
+    vector
 }

@@ -153,6 +153,13 @@ pub(crate) trait Vector: Lanes {
     /// The low bits of the product of each `i16`.
     fn mul_halves(self, other: Self) -> Self;
 
+    /// Itself, hidden from the optimizer, which would otherwise regroup a chain of integer sums
+    /// into more partial sums than there are registers.
+    #[inline(always)]
+    fn settled(self) -> Self {
+        self
+    }
+
     /// Whether this CPU has one instruction for [`Vector::dot_bytes`].
     fn has_fused_dot() -> bool {
         false

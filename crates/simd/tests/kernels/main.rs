@@ -4,6 +4,7 @@
 #![allow(unsafe_code)]
 
 mod attention;
+mod blocks;
 mod conv;
 mod harness;
 mod integer;
