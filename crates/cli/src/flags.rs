@@ -99,14 +99,24 @@ impl ModelFlags {
     }
 
     pub fn load(&self) -> Result<Model> {
-        self.compile(&self.graph()?)
+        match &self.model {
+            Some(path) => self.engine.options()?.load(path).map_err(|error| self.blame(error)),
+            None => self.compile(&self.graph()?),
+        }
     }
 
     pub fn compile(&self, graph: &Graph) -> Result<Model> {
-        Model::new(graph, &self.engine.options()?).map_err(|error| match (&error, &self.model) {
-            (pellucid::Error::Setting { .. }, _) | (_, None) => error.into(),
-            (_, Some(path)) => format!("{}: {error}", path.display()).into(),
-        })
+        Model::new(graph, &self.engine.options()?).map_err(|error| self.blame(error))
+    }
+
+    /// Names the model in an error that is its fault, unless that names it already.
+    fn blame(&self, error: pellucid::Error) -> Box<dyn std::error::Error> {
+        let path = self.model.as_ref().map(|path| path.display().to_string()).unwrap_or_default();
+        match error {
+            pellucid::Error::Setting { .. } => error.into(),
+            _ if error.to_string().starts_with(&path) => error.into(),
+            _ => format!("{path}: {error}").into(),
+        }
     }
 
     /// What is fed to a model with these inputs.

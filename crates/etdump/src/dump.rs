@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
-use pellucid_tensor::{DType, SharedBytes, Tensor, byte_size, copy_strided};
+use pellucid_tensor::{DType, Opener, SharedBytes, Tensor, byte_size, copy_strided};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{DEFAULT_BUFFER_NAME, DumpError, Manifest, Overflow, decode};
@@ -116,13 +116,14 @@ impl Dump {
     /// as `debug_output.bin` beside it. A missing one is an error only once a tensor is read.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, DumpError> {
         let path = path.as_ref();
-        let (mut dump, name) = Self::decode(&open(path)?)?;
+        let (mut dump, name) =
+            Self::decode(&SharedBytes::open(path).map_err(DumpError::at(path))?)?;
         let name = name.unwrap_or_else(|| DEFAULT_BUFFER_NAME.into());
         let recorded = path.parent().unwrap_or(path).join(&name);
         let beside = name.file_name().map(|name| path.with_file_name(name));
         // Only a regular file will do: a dump must not make its reader wait on a pipe.
         let found = [Some(&recorded), beside.as_ref()].into_iter().flatten().find(|p| p.is_file());
-        dump.buffer = match found.map(|found| open(found)) {
+        dump.buffer = match found.map(|found| open_buffer(found)) {
             Some(Ok(bytes)) => Buffer::Bytes(bytes),
             Some(Err(error)) => Buffer::Missing(error.to_string()),
             None => Buffer::Missing(format!("there is no file {recorded:?}")),
@@ -149,7 +150,7 @@ impl Dump {
 
     /// Takes tensors from this file.
     pub fn with_buffer_file(self, path: impl AsRef<Path>) -> Result<Self, DumpError> {
-        Ok(Self { buffer: Buffer::Bytes(open(path.as_ref())?), ..self })
+        Ok(Self { buffer: Buffer::Bytes(open_buffer(path.as_ref())?), ..self })
     }
 
     /// Takes tensors from a source of one's own.
@@ -186,7 +187,9 @@ impl Dump {
                 .ok_or_else(|| {
                     let size = all.len();
                     mismatch(format!("has {len} bytes at {offset}, and the buffer ends at {size}"))
-                })?,
+                })?
+                .load()
+                .map_err(|error| mismatch(format!("cannot be read: {error}")))?,
             Buffer::Source(source) => SharedBytes::new(
                 source.read(offset, len).map_err(|e| mismatch(format!("cannot be read: {e}")))?,
             ),
@@ -206,8 +209,9 @@ impl Dump {
     }
 }
 
-fn open(path: &Path) -> Result<SharedBytes, DumpError> {
-    SharedBytes::open(path).map_err(DumpError::at(path))
+/// A large buffer is not sealed, since that would read it all: tensors have checksums of their own.
+fn open_buffer(path: &Path) -> Result<SharedBytes, DumpError> {
+    Opener::default().open(path).map_err(DumpError::at(path))
 }
 
 impl fmt::Debug for Dump {

@@ -14,7 +14,7 @@ use itertools::Itertools;
 use pellucid_etdump::{Location, Manifest, Run};
 use pellucid_source::{Limits, ValueId};
 use pellucid_tensor::files::{self, FileKind};
-use pellucid_tensor::{DType, SharedBytes, Tensor};
+use pellucid_tensor::{DType, Opener, Tensor};
 use serde::Serialize;
 
 pub use dumps::diff_dumps;
@@ -43,7 +43,9 @@ impl Against {
     /// The values in an `.npz` or `.safetensors` file, or in a dump.
     pub fn file(path: impl AsRef<Path>) -> Result<Self, InspectError> {
         let path = path.as_ref();
-        if SharedBytes::open(path).is_ok_and(|bytes| matches!(FileKind::of(&bytes), FileKind::Dump))
+        if Opener::default()
+            .open(path)
+            .is_ok_and(|bytes| matches!(FileKind::of(&bytes), FileKind::Dump))
         {
             return Ok(Self::Values(Inspector::open(path)?.tensors()?));
         }

@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
-use pellucid_tensor::SharedBytes;
 use pellucid_tensor::files::FileKind;
+use pellucid_tensor::{Opener, SharedBytes};
 
 use crate::Error;
 use crate::error::invalid;
 
 pub(crate) struct ExternalData {
+    opener: Opener,
     folder: Option<PathBuf>,
     /// Where the model's file really is, if it is a symbolic link.
     real_folder: Option<PathBuf>,
@@ -21,15 +22,16 @@ pub(crate) struct ExternalData {
 }
 
 impl ExternalData {
-    pub fn new(folder: Option<&Path>) -> Self {
+    pub fn new(folder: Option<&Path>, opener: &Opener) -> Self {
         // Joining makes the empty path, the parent of a bare file name, the working directory.
         let folder = folder.map(|folder| Path::new(".").join(folder));
-        Self { folder, real_folder: None, opened: HashMap::new(), named: BTreeMap::new() }
+        let (opened, named) = Default::default();
+        Self { opener: opener.clone(), folder, real_folder: None, opened, named }
     }
 
-    pub fn beside(model: &Path) -> Self {
+    pub fn beside(model: &Path, opener: &Opener) -> Self {
         let real_folder = model.canonicalize().ok().and_then(|path| Some(path.parent()?.into()));
-        Self { real_folder, ..Self::new(model.parent()) }
+        Self { real_folder, ..Self::new(model.parent(), opener) }
     }
 
     /// The contents of a file, which is opened only once.
@@ -68,7 +70,7 @@ impl ExternalData {
         if !path.is_file() {
             return Err(invalid!("expected external data {location:?} to be a regular file"));
         }
-        let bytes = SharedBytes::open(path).map_err(unreadable)?;
+        let bytes = self.opener.open(path).map_err(unreadable)?;
         if let kind @ FileKind::LfsPointer = FileKind::of(&bytes) {
             return Err(invalid!("expected external data in {location:?}, found {kind}"));
         }

@@ -20,6 +20,19 @@ pub mod kind {
 /// The value of [`Tensor::data_location`] for data in another file.
 pub const EXTERNAL: i32 = 1;
 
+/// Tags that ONNX does not have, for the fields that `outline` adds.
+pub const RAW_SPAN: u32 = 500_000_009;
+pub const FLOAT_SPAN: u32 = 500_000_004;
+
+/// Where in the file the contents of a field lie.
+#[derive(Clone, PartialEq, Message)]
+pub struct Span {
+    #[prost(uint64, tag = "1")]
+    pub start: u64,
+    #[prost(uint64, tag = "2")]
+    pub len: u64,
+}
+
 /// A message of which only the presence matters.
 #[derive(Clone, PartialEq, Message)]
 pub struct Unread {}
@@ -174,6 +187,12 @@ pub struct Tensor {
     pub external_data: Vec<Entry>,
     #[prost(int32, tag = "14")]
     pub data_location: i32,
+    /// In the place of a large `raw_data`.
+    #[prost(message, optional, tag = "500000009")]
+    pub raw_span: Option<Span>,
+    /// In the place of a large `float_data`.
+    #[prost(message, optional, tag = "500000004")]
+    pub float_span: Option<Span>,
 }
 
 #[derive(Clone, PartialEq, Message)]

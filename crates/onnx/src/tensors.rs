@@ -65,14 +65,19 @@ impl TensorReader {
             return Err(unsupported!("tensor {name:?} is stored in segments"));
         }
         let size = byte_size(dtype, &shape).map_err(|error| faulty(name, error))?;
-        let bytes = match &tensor.raw_data {
+        let float_span = tensor.float_span.as_ref().filter(|_| dtype == DType::F32);
+        let bytes = match (&tensor.raw_data, tensor.raw_span.as_ref().or(float_span)) {
             _ if tensor.data_location == proto::EXTERNAL => self.external(tensor, size)?,
-            Some(raw) if !raw.is_empty() => {
-                self.file.slice_ref(raw).unwrap_or_else(|| SharedBytes::new(raw.to_vec()))
-            }
+            (Some(raw), _) if !raw.is_empty() => SharedBytes::new(raw.to_vec()),
+            (_, Some(span)) => self.span(span).ok_or_else(|| faulty(name, "an unknown field"))?,
             _ => typed_field(tensor, dtype),
         };
         stored_tensor(dtype, &shape, bytes).map_err(|error| faulty(name, error))
+    }
+
+    fn span(&self, span: &proto::Span) -> Option<SharedBytes> {
+        let end = span.start.checked_add(span.len)?;
+        self.file.slice(span.start.try_into().ok()?..end.try_into().ok()?)
     }
 
     fn external(&mut self, tensor: &proto::Tensor, size: usize) -> Result<SharedBytes, Error> {

@@ -182,7 +182,8 @@ fn tensor_proto(name: &str, tensor: &Tensor) -> proto::Tensor {
         name: name.to_owned(),
         dims: tensor.shape().iter().map(|&size| size as i64).collect(),
         data_type: tensor.dtype().onnx_code() as i32,
-        raw_data: Some(Bytes::from_owner(tensor.shared_bytes().clone())),
+        // A weight that cannot be read is left without data, which no reader accepts.
+        raw_data: tensor.shared_bytes().load().ok().map(Bytes::from_owner),
         ..Default::default()
     }
 }

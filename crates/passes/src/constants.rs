@@ -1,9 +1,9 @@
 //! Reading constants, also through views of them.
 
-use pellucid_ir::{Graph, NodeId, Op, evaluate};
+use pellucid_ir::{Graph, Node, NodeId, Op, evaluate};
 use pellucid_tensor::{Element, Tensor, with_element};
 
-use crate::Declined::NoMatch;
+use crate::Declined::{Because, NoMatch};
 use crate::Outcome;
 use crate::pass::only_if;
 
@@ -28,9 +28,21 @@ pub fn materialize(graph: &Graph, id: NodeId, most_elements: usize) -> Outcome<T
     for &view in views(graph, id).collect::<Vec<_>>().iter().rev().skip(1) {
         only_if(element_count(graph, view)? <= most_elements)?;
         let node = &graph[view];
-        tensor = evaluate(&node.op, &[&tensor], &node.ty).ok().flatten().ok_or(NoMatch)?;
+        tensor = match (&node.op, node.ty.fixed_shape()) {
+            (Op::Reshape(_), Some(shape)) => tensor.reshape(&shape).or(Err(NoMatch))?,
+            _ => computed(node, vec![tensor]).or(Err(NoMatch))?,
+        };
     }
     Ok(tensor)
+}
+
+/// What a node makes of constant operands.
+pub fn computed(node: &Node, operands: Vec<Tensor>) -> Outcome<Tensor> {
+    let (op, ty) = (node.op.clone(), node.ty.clone());
+    Tensor::derive(operands, move |operands| {
+        let result = evaluate(&op, &operands.iter().collect::<Vec<_>>(), &ty);
+        result.or(Err(Because("it fails, which is for the run to report")))?.ok_or(NoMatch)
+    })
 }
 
 /// The number of a node's elements, if its sizes are constants.
@@ -42,6 +54,12 @@ pub fn element_count(graph: &Graph, id: NodeId) -> Outcome<usize> {
 /// The one number that all elements of a constant are.
 pub fn splat(graph: &Graph, id: NodeId) -> Outcome<f64> {
     let tensor = stored(graph, id)?;
+    // The first few elements tell most weights apart.
+    only_element(&tensor.load_head()?)?;
+    only_element(&tensor.load()?)
+}
+
+fn only_element(tensor: &Tensor) -> Outcome<f64> {
     let (first, rest) = tensor.bytes().split_at_checked(tensor.dtype().size()).ok_or(NoMatch)?;
     only_if(tensor.bytes().starts_with(rest))?;
     Ok(with_element!(tensor.dtype(), T => T::read(first).to_f64()))
@@ -49,6 +67,7 @@ pub fn splat(graph: &Graph, id: NodeId) -> Outcome<f64> {
 
 /// Whether an f32 tensor has neither NaN nor an infinity.
 pub fn is_finite(tensor: &Tensor) -> bool {
+    let Ok(tensor) = tensor.load() else { return false };
     // With no early exit, the loop is vectorized.
     let elements = tensor.bytes().as_chunks().0.iter();
     elements.fold(true, |finite, &bytes| finite & f32::from_le_bytes(bytes).is_finite())

@@ -66,3 +66,10 @@ pub(crate) fn only_if(condition: bool) -> Outcome<()> {
 pub(crate) fn require(condition: bool, otherwise: &'static str) -> Outcome<()> {
     if condition { Ok(()) } else { Err(Declined::Because(otherwise)) }
 }
+
+/// The compilation fails as a whole, in `check_reads`, so the pass only has to give up.
+impl From<pellucid_tensor::ReadError> for Declined {
+    fn from(_: pellucid_tensor::ReadError) -> Self {
+        Self::NoMatch
+    }
+}

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use pellucid_tensor::ReadError;
 use pellucid_tensor::files::{FileError, FormatError};
 
 use crate::{DumpError, Interrupted, LimitError, NodeRef, TensorError};
@@ -23,6 +24,14 @@ pub enum Error {
         path: Option<PathBuf>,
         /// What the operating system said.
         error: io::Error,
+    },
+    /// A compilation or a tap needed weights from a file that was overwritten after it was
+    /// loaded. Runs that need neither go on as before.
+    #[error("{}", ReadError::Changed { path: path.clone() })]
+    #[non_exhaustive]
+    Changed {
+        /// The file.
+        path: PathBuf,
     },
     /// A file is of another kind, or breaks its format's rules.
     #[error("{}{message}", prefix(.path.as_deref().map(Path::display)))]
@@ -145,6 +154,7 @@ impl From<pellucid_runtime::Error> for Error {
             Runtime::Memory { bytes } => Self::Memory { bytes },
             Runtime::Limit(error) => error.into(),
             Runtime::Interrupted(why) => why.into(),
+            Runtime::Read(error) => error.into(),
             Runtime::Dump(error) => error.into(),
             Runtime::Internal(message) => Self::Internal(message),
             _ => Self::Internal(text),
@@ -160,12 +170,24 @@ impl From<pellucid_source::file::Error> for Error {
         let (path, node) = (error.path, error.node.map(|node| *node));
         match error.kind {
             ErrorKind::Io(error) => Self::Io { path, error },
+            ErrorKind::Read(error) => error.into(),
             ErrorKind::Limit(error) => error.into(),
             ErrorKind::Operators(nodes) => Self::Unsupported { nodes, message },
             ErrorKind::Unsupported(_) => {
                 Self::Unsupported { nodes: node.into_iter().collect(), message }
             }
             kind => Self::Format { path, message: format!("{}{kind}", prefix(node)) },
+        }
+    }
+}
+
+#[doc(hidden)]
+impl From<ReadError> for Error {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Changed { path } => Self::Changed { path },
+            ReadError::Io { path, kind, message } => Self::io(&path)(io::Error::new(kind, message)),
+            ReadError::Memory { bytes } => Self::Memory { bytes },
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use pellucid_reference::Interpreter;
 use pellucid_source::Interrupt;
-use pellucid_tensor::SharedBytes;
+use pellucid_tensor::{Opener, SharedBytes};
 use smallvec::SmallVec;
 
 use crate::{Error, Inputs, Limits, Node, Port, Result, Run, Tensor, TensorView, Tensors};
@@ -28,6 +28,8 @@ pub struct Graph(Arc<Shared>);
 
 struct Shared {
     source: Arc<pellucid_source::Model>,
+    /// The contents of the file that it was read from.
+    file: Option<SharedBytes>,
     limits: Limits,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
@@ -37,20 +39,43 @@ struct Shared {
 
 impl Graph {
     /// Reads an `.onnx` file with the external data beside it, or a `.pt2` file. The format is
-    /// told by the contents. Large files are mapped, and must not change while they are in use.
+    /// told by the contents.
+    ///
+    /// Nothing that is done to the files afterwards changes a result. Large weights stay in them
+    /// until a compilation or a tap needs them, and that ends in [`Error::Changed`] if they were
+    /// overwritten meanwhile. Deleting a file, or renaming another over it, does no harm.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_with(path, &Limits::default())
     }
 
     /// Like [`load`](Self::load), within other limits.
     pub fn load_with(path: impl AsRef<Path>, limits: &Limits) -> Result<Self> {
-        let path = path.as_ref();
-        let bytes = SharedBytes::open(path).map_err(Error::io(path))?;
+        let opener = Opener::default();
+        let graph = Self::open(path.as_ref(), &opener, limits)?;
+        opener.seal()?;
+        Ok(graph)
+    }
+
+    /// Like [`load_with`](Self::load_with), but large files are mapped in place. Processes then
+    /// share the weights that are not packed, and rows of a table that are never read take no memory.
+    ///
+    /// # Safety
+    /// Neither the file nor its external data may be changed or cut short while the graph, or a
+    /// model or tensor from it, is in use.
+    #[allow(unsafe_code)]
+    pub unsafe fn load_mapped(path: impl AsRef<Path>, limits: &Limits) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        Self::open(path.as_ref(), &unsafe { Opener::mapping() }, limits)
+    }
+
+    /// The caller seals the opener.
+    pub(crate) fn open(path: &Path, opener: &Opener, limits: &Limits) -> Result<Self> {
+        let bytes = opener.open(path).map_err(Error::io(path))?;
         let source = match pellucid_pt2::is_archive(&bytes) {
-            true => pellucid_pt2::load_bytes(bytes, limits),
-            false => pellucid_onnx::load_opened(bytes, path, limits),
+            true => pellucid_pt2::load_bytes(bytes.clone(), limits),
+            false => pellucid_onnx::load_opened(bytes.clone(), path, opener, limits),
         };
-        Ok(Self::from_source(source.map_err(|error| error.in_file(path))?, limits))
+        Ok(Self::new(source.map_err(|error| error.in_file(path))?.into(), Some(bytes), limits))
     }
 
     /// Reads the contents of a file that has no external data.
@@ -62,27 +87,47 @@ impl Graph {
     pub fn from_bytes_with(bytes: impl Into<Vec<u8>>, limits: &Limits) -> Result<Self> {
         let bytes = SharedBytes::new(bytes.into());
         let source = match pellucid_pt2::is_archive(&bytes) {
-            true => pellucid_pt2::load_bytes(bytes, limits)?,
-            false => pellucid_onnx::load_bytes(bytes, None, limits)?,
+            true => pellucid_pt2::load_bytes(bytes.clone(), limits)?,
+            false => pellucid_onnx::load_bytes(bytes.clone(), None, limits)?,
         };
-        Ok(Self::from_source(source, limits))
+        Ok(Self::new(source.into(), Some(bytes), limits))
     }
 
     #[doc(hidden)]
     pub fn from_source(source: impl Into<Arc<pellucid_source::Model>>, limits: &Limits) -> Self {
-        let source = source.into();
+        Self::new(source.into(), None, limits)
+    }
+
+    fn new(
+        source: Arc<pellucid_source::Model>,
+        file: Option<SharedBytes>,
+        limits: &Limits,
+    ) -> Self {
         let describe = |ports: &[pellucid_source::Port]| -> Vec<Port> {
             ports.iter().map(|port| Port::new(port, &port.declared)).collect()
         };
         let (inputs, outputs) = (describe(&source.graph.inputs), describe(&source.graph.outputs));
         let positions = inputs.iter().map(|port| port.name.clone()).zip(0..).collect();
         let output_names = outputs.iter().map(|port| port.name.clone()).collect();
-        Self(Arc::new(Shared { source, limits: *limits, inputs, outputs, positions, output_names }))
+        Self(Arc::new(Shared {
+            source,
+            file,
+            limits: *limits,
+            inputs,
+            outputs,
+            positions,
+            output_names,
+        }))
     }
 
     #[doc(hidden)]
     pub fn source(&self) -> &Arc<pellucid_source::Model> {
         &self.0.source
+    }
+
+    #[doc(hidden)]
+    pub fn file(&self) -> Option<&SharedBytes> {
+        self.0.file.as_ref()
     }
 
     /// The name in the file.
@@ -105,7 +150,8 @@ impl Graph {
         self.source().nodes().into_iter().map(|node| Node::describe(self.source(), node)).collect()
     }
 
-    /// The contents of an `.onnx` file of this graph, weights included.
+    /// The contents of an `.onnx` file of this graph, weights included. Those that can no longer
+    /// be read, because their file was overwritten, are left without data, which no reader accepts.
     pub fn to_onnx(&self) -> Vec<u8> {
         pellucid_onnx::write_model(self.source())
     }

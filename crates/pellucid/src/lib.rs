@@ -25,7 +25,6 @@
 //! | see rewrites, kernels and machine code | [`Plan`] |
 //! | run without the compiler | [`Graph::interpret`] |
 
-#![forbid(unsafe_code)]
 #![warn(missing_docs, missing_debug_implementations)]
 
 mod backend_test;

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use pellucid_tensor::Opener;
 use serde::Serialize;
 
 use crate::{Graph, Isa, Limits, Model, OptLimit, PassFilter, Result};
@@ -105,7 +106,11 @@ impl Options {
 
     /// Loads and compiles a file; see [`Graph::load`].
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Model> {
-        Model::new(&Graph::load_with(path, &self.engine.limits)?, self)
+        let opener = Opener::default();
+        let model = Model::new(&Graph::open(path.as_ref(), &opener, &self.engine.limits)?, self)?;
+        // Compiling has read most of the weights, so little is left for this to read.
+        opener.seal()?;
+        Ok(model)
     }
 
     /// Loads and compiles the contents of a file; see [`Graph::from_bytes`].

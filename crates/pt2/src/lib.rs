@@ -16,14 +16,14 @@ mod sympy;
 use std::path::Path;
 
 use pellucid_source::{Limits, Model, file as error};
-use pellucid_tensor::SharedBytes;
 use pellucid_tensor::files::FileKind;
+use pellucid_tensor::{SharedBytes, check_reads};
 
 pub use aten::operators;
 pub use error::{Error, ErrorKind};
 
 /// Whether these are the contents of a `.pt2` file.
-pub fn is_archive(bytes: &[u8]) -> bool {
+pub fn is_archive(bytes: &SharedBytes) -> bool {
     FileKind::of(bytes) == FileKind::TorchExport
 }
 
@@ -35,6 +35,8 @@ pub fn load(path: &Path, limits: &Limits) -> Result<Model, Error> {
 
 /// Like [`load`]. Row-major weights that are stored uncompressed stay slices of `bytes`.
 pub fn load_bytes(bytes: SharedBytes, limits: &Limits) -> Result<Model, Error> {
-    let (program, weights) = archive::open(bytes, limits)?;
-    import::model(&program.graph_module, weights, limits)
+    check_reads(|| {
+        let (program, weights) = archive::open(bytes, limits)?;
+        import::model(&program.graph_module, weights, limits)
+    })
 }

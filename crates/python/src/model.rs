@@ -44,13 +44,6 @@ pub fn taps(selectors: &[String]) -> Result<Vec<Tap>> {
 #[pyclass(frozen)]
 pub struct Model {
     pub model: pellucid::Model,
-    /// The contents of its file, kept for pickling since the file may be gone by then.
-    file: Contents,
-}
-
-enum Contents {
-    Opened(SharedBytes),
-    Given(Py<PyBytes>),
 }
 
 type Files<'py> = Vec<(String, Bound<'py, PyBytes>)>;
@@ -59,30 +52,26 @@ type Files<'py> = Vec<(String, Bound<'py, PyBytes>)>;
 impl Model {
     #[staticmethod]
     fn load(py: Python<'_>, path: PathBuf, settings: Settings) -> Result<Self> {
-        released(py, || {
-            let model = settings.options()?.load(&path)?;
-            Ok(Self {
-                model,
-                file: Contents::Opened(SharedBytes::open(&path).map_err(PyErr::from)?),
-            })
-        })
+        released(py, || Ok(Self { model: settings.options()?.load(&path)? }))
     }
 
     #[staticmethod]
     fn from_bytes(contents: Bound<'_, PyBytes>, settings: Settings) -> Result<Self> {
         let bytes = contents.as_bytes();
         let model = released(contents.py(), || Ok(settings.options()?.load_bytes(bytes)?))?;
-        Ok(Self { model, file: Contents::Given(contents.unbind()) })
+        Ok(Self { model })
     }
 
     /// The contents of its file, and of those with its external data by their relative paths.
-    fn files<'py>(&self, py: Python<'py>) -> (Bound<'py, PyBytes>, Files<'py>) {
-        let file = match &self.file {
-            Contents::Opened(bytes) => PyBytes::new(py, bytes),
-            Contents::Given(bytes) => bytes.bind(py).clone(),
+    fn files<'py>(&self, py: Python<'py>) -> Result<(Bound<'py, PyBytes>, Files<'py>)> {
+        let contents = |bytes: &SharedBytes| -> Result<_> {
+            Ok(PyBytes::new(py, &bytes.load().map_err(Error::from)?))
         };
-        let external = self.model.graph().source().external_data.iter();
-        (file, external.map(|(path, bytes)| (path.clone(), PyBytes::new(py, bytes))).collect())
+        let graph = self.model.graph();
+        let file = graph.file().ok_or_else(|| Error::Internal("a model of no file".into()))?;
+        let external = graph.source().external_data.iter();
+        let external = external.map(|(path, bytes)| Ok((path.clone(), contents(bytes)?)));
+        Ok((contents(file)?, external.collect::<Result<_>>()?))
     }
 
     fn describe(&self, py: Python<'_>) -> Result<String> {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use pellucid_source::{AttributeError, Interrupted, LimitError, Node, NodeRef};
-use pellucid_tensor::TensorError;
+use pellucid_tensor::{ReadError, TensorError};
 
 /// A failure of the reference interpreter.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -48,6 +48,9 @@ pub enum Cause {
     /// Memory could not be had.
     #[error("cannot allocate {bytes} bytes")]
     Memory { bytes: usize },
+    /// A weight could not be read from its file.
+    #[error(transparent)]
+    Read(#[from] ReadError),
     /// The run was ended early.
     #[error(transparent)]
     Interrupted(#[from] Interrupted),

@@ -236,17 +236,18 @@ impl<'a, 'o> Run<'a, 'o> {
     fn get(&self, id: ValueId) -> Result<Tensor> {
         let constant = || self.interpreter.model.values.get(id.0 as usize)?.constant.clone();
         let value = self.values.get(&id).cloned().or_else(|| (self.given)(id)).or_else(constant);
-        value.ok_or_else(|| invalid!("expected a value for {:?}, found none", self.name(id)))
+        let missing = || invalid!("expected a value for {:?}, found none", self.name(id));
+        Ok(value.ok_or_else(missing)?.load()?)
     }
 
     fn set(&mut self, id: ValueId, tensor: Tensor) {
         self.forget(id);
-        self.held += tensor.bytes().len();
+        self.held += tensor.byte_len();
         self.values.insert(id, tensor);
     }
 
     fn forget(&mut self, id: ValueId) {
-        self.held -= self.values.remove(&id).map_or(0, |tensor| tensor.bytes().len());
+        self.held -= self.values.remove(&id).map_or(0, |tensor| tensor.byte_len());
     }
 }
 

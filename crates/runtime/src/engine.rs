@@ -10,7 +10,7 @@ use pellucid_lower::Cause;
 use pellucid_passes::Switches;
 use pellucid_reference::Interpreter;
 use pellucid_source::{Declared, Interrupt, Model};
-use pellucid_tensor::{Tensor, TensorView};
+use pellucid_tensor::{Tensor, TensorView, check_reads};
 use smallvec::SmallVec;
 
 use crate::execute::{Context, Pool, execute};
@@ -172,10 +172,10 @@ impl Engine {
             caches: held.iter().map(|(_, carried)| carried.cache()).collect(),
             ..context()
         };
-        let mut outputs = execute(&schedule, &arguments, &mut context)
+        let mut outputs = check_reads(|| execute(&schedule, &arguments, &mut context))
             .map_err(|error| explain(&arguments, error))?;
         if let Some(watcher) = context.watcher {
-            watcher.end(&outputs, pairs, &context.caches)?;
+            check_reads(|| watcher.end(&outputs, pairs, &context.caches))?;
         }
         if let Some(state) = state {
             state.advance(context.caches, &mut outputs);
@@ -229,7 +229,29 @@ impl Engine {
         plan.ok_or_else(|| Error::internal("no plan fits inputs that were checked"))
     }
 
+    /// Compiles a plan and keeps it, unless a weight could not be read for it.
     fn build(
+        &self,
+        compiler: &mut Compiler,
+        specialization: Specialization,
+        arguments: Option<&Arguments<'_>>,
+    ) -> Result<Option<Arc<Plan>>, Error> {
+        let Some(plan) = check_reads(|| self.compile_plan(compiler, specialization, arguments))?
+        else {
+            return Ok(None);
+        };
+        self.compilations.fetch_add(1, Ordering::Relaxed);
+        if let Some(path) = &self.settings.manifests {
+            let unwritable = |error| Error::setting(Manifest::VARIABLE, error);
+            plan.manifest().append_to(path).map_err(unwritable)?;
+        }
+        let mut plans = lock(&self.plans);
+        plans.insert(0, plan.clone());
+        plans.truncate(MOST_PLANS);
+        Ok(Some(plan))
+    }
+
+    fn compile_plan(
         &self,
         compiler: &mut Compiler,
         mut specialization: Specialization,
@@ -295,14 +317,6 @@ impl Engine {
             options,
             plain,
         ));
-        self.compilations.fetch_add(1, Ordering::Relaxed);
-        if let Some(path) = &self.settings.manifests {
-            let unwritable = |error| Error::setting(Manifest::VARIABLE, error);
-            plan.manifest().append_to(path).map_err(unwritable)?;
-        }
-        let mut plans = lock(&self.plans);
-        plans.insert(0, plan.clone());
-        plans.truncate(MOST_PLANS);
         Ok(Some(plan))
     }
 }

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use itertools::Itertools;
 use pellucid_etdump::DumpError;
 use pellucid_source::{Handle, Interrupted, LimitError, Model, NodeRef};
+use pellucid_tensor::ReadError;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -29,6 +30,8 @@ pub enum Error {
     Memory { bytes: usize },
     #[error(transparent)]
     Interrupted(#[from] Interrupted),
+    #[error(transparent)]
+    Read(#[from] ReadError),
     #[error(transparent)]
     Dump(#[from] DumpError),
     #[error("internal error: {0}")]
@@ -77,6 +80,7 @@ impl From<pellucid_reference::Error> for Error {
         match error.cause {
             pellucid_reference::Cause::Limit(limit) => Self::Limit(limit),
             pellucid_reference::Cause::Memory { bytes } => Self::Memory { bytes },
+            pellucid_reference::Cause::Read(error) => Self::Read(error),
             pellucid_reference::Cause::Interrupted(why) => Self::Interrupted(why),
             cause @ pellucid_reference::Cause::Unsupported(_) => {
                 Self::Refused { node: error.node, message: cause.to_string() }

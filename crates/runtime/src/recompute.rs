@@ -91,7 +91,9 @@ impl<'a> Recomputer<'a> {
         while let Some((recipe, iteration, inputs)) = self.ready.pop_front() {
             let outputs = self.interpreter.eval_node(&recipe.node, &|id| inputs.get(&id).cloned());
             let outputs = outputs.map_err(|error| match error.cause {
-                Cause::Limit(_) | Cause::Memory { .. } | Cause::Interrupted(_) => error.into(),
+                Cause::Read(_) | Cause::Limit(_) | Cause::Memory { .. } | Cause::Interrupted(_) => {
+                    error.into()
+                }
                 cause => Error::at(self.model, error.node.map(|node| node.handle), cause),
             })?;
             for &(position, id) in &recipe.gives {

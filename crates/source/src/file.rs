@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
+use pellucid_tensor::ReadError;
 use pellucid_tensor::files::FormatError;
 
 use crate::{LimitError, NodeRef};
@@ -21,6 +22,8 @@ pub struct Error {
 pub enum ErrorKind {
     #[error(transparent)]
     Io(#[from] io::Error),
+    #[error(transparent)]
+    Read(#[from] ReadError),
     #[error("expected {expected}, found {found}")]
     WrongFile { expected: &'static str, found: String },
     /// The file breaks the format's rules.
@@ -44,6 +47,7 @@ impl From<FormatError> for ErrorKind {
     fn from(error: FormatError) -> Self {
         match error {
             FormatError::Io(error) => error.into(),
+            FormatError::Read(error) => error.into(),
             FormatError::ZipExpansion { allowed, found } => {
                 LimitError { name: "zip_expansion", allowed, found }.into()
             }
@@ -73,7 +77,9 @@ impl<T: Into<ErrorKind>> From<T> for Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(path) = &self.path {
+        // A failed read names its own file, which may be one of external data.
+        if let Some(path) = self.path.as_ref().filter(|_| !matches!(self.kind, ErrorKind::Read(_)))
+        {
             write!(f, "{}: ", path.display())?;
         }
         if let Some(node) = &self.node {

@@ -14,7 +14,7 @@ pub use archive::Archive;
 pub use kind::FileKind;
 pub use npz::NpzWriter;
 
-use crate::{DType, SharedBytes, Tensor, TensorError, TensorView};
+use crate::{DType, ReadError, SMALLEST_DEFERRED, SharedBytes, Tensor, TensorError, TensorView};
 
 /// Why a tensor file could not be read or written.
 #[derive(Debug, thiserror::Error)]
@@ -34,6 +34,8 @@ pub struct FileError {
 pub enum FormatError {
     #[error(transparent)]
     Io(#[from] io::Error),
+    #[error(transparent)]
+    Read(#[from] ReadError),
     #[error(transparent)]
     Tensor(#[from] TensorError),
     #[error("expected {expected}, found {found}")]
@@ -110,15 +112,19 @@ fn write_npy(path: &Path, tensor: TensorView<'_>) -> io::Result<()> {
 }
 
 /// A tensor of a file's little-endian bytes. They stay uncopied, unless they are booleans other
-/// than 0 and 1.
+/// than 0 and 1, or too few to defer.
 pub fn stored_tensor(
     dtype: DType,
     shape: &[usize],
     bytes: SharedBytes,
 ) -> Result<Tensor, TensorError> {
+    if bytes.len() < SMALLEST_DEFERRED && !bytes.is_resident() {
+        return stored_tensor(dtype, shape, SharedBytes::new(bytes.to_vec()));
+    }
     if dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1) {
         return Tensor::new(shape, bytes.iter().map(|&byte| byte != 0).collect());
     }
+    bytes.want();
     Tensor::from_shared(dtype, shape, bytes)
 }
 
@@ -149,7 +155,7 @@ pub fn strided_tensor(
         return Ok(stored_tensor(dtype, shape, bytes.ok_or_else(outside)?)?);
     }
     let mut bytes = zeroed_bytes(dtype, shape)?;
-    crate::copy_strided(storage, dtype.size(), offset, shape, strides, &mut bytes)
+    crate::copy_strided(&storage.load()?, dtype.size(), offset, shape, strides, &mut bytes)
         .ok_or_else(outside)?;
     Ok(stored_tensor(dtype, shape, SharedBytes::new(bytes))?)
 }

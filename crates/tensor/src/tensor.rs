@@ -2,11 +2,13 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::ops::Range;
 
 use ndarray::{ArrayBase, ArrayD, ArrayViewD, CowArray, Data, Dimension, IxDyn};
 use smallvec::SmallVec;
 
-use crate::{DType, Element, SharedBytes, with_element};
+use crate::storage::HEAD;
+use crate::{BytesId, DType, Element, ReadError, SharedBytes, with_element};
 
 /// Why a tensor could not be made or read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -124,6 +126,44 @@ impl Tensor {
         &self.bytes
     }
 
+    /// The number of its bytes.
+    pub fn byte_len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// What tells its bytes from others without reading them.
+    #[doc(hidden)]
+    pub fn id(&self) -> BytesId {
+        self.bytes.id()
+    }
+
+    /// The same tensor in memory. Whatever borrows the elements of a deferred weight reads it in
+    /// for good; this does so only for as long as the result lives.
+    #[doc(hidden)]
+    pub fn load(&self) -> Result<Self, ReadError> {
+        Ok(self.with_bytes(self.bytes.load()?))
+    }
+
+    /// `bytes` are as many as its own.
+    pub(crate) fn with_bytes(&self, bytes: SharedBytes) -> Self {
+        Self { dtype: self.dtype, shape: self.shape.clone(), bytes }
+    }
+
+    /// Loads a vector of those of its elements that lie in a range of row-major positions.
+    #[doc(hidden)]
+    pub fn load_elements(&self, positions: Range<usize>) -> Result<Self, ReadError> {
+        let end = positions.end.min(self.len());
+        let (start, size) = (positions.start.min(end), self.dtype.size());
+        let bytes = self.bytes.part(start * size..end * size).load()?;
+        Ok(Self { dtype: self.dtype, shape: SmallVec::from_slice(&[end - start]), bytes })
+    }
+
+    /// Loads a vector of its first few elements, which costs next to nothing.
+    #[doc(hidden)]
+    pub fn load_head(&self) -> Result<Self, ReadError> {
+        self.load_elements(0..HEAD / self.dtype.size())
+    }
+
     /// Borrows the tensor.
     pub fn view(&self) -> TensorView<'_> {
         TensorView { dtype: self.dtype, shape: &self.shape, bytes: &self.bytes }
@@ -181,13 +221,17 @@ impl Eq for Tensor {}
 impl std::hash::Hash for Tensor {
     /// Hashes a prefix only, so that weights are not read for it.
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        (self.dtype, self.shape(), &self.bytes[..self.bytes.len().min(256)]).hash(state);
+        let prefix = self.bytes.load_prefix(256);
+        (self.dtype, self.shape(), prefix.as_deref().ok()).hash(state);
     }
 }
 
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.view().fmt(f)
+        match self.load_head() {
+            Ok(head) => write_elements(f, self.shape(), head.view()),
+            Err(error) => write!(f, "{}{:?} ({error})", self.dtype, self.shape()),
+        }
     }
 }
 
@@ -287,12 +331,21 @@ impl<'a> TensorView<'a> {
 
 impl fmt::Debug for TensorView<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN: usize = 16;
-        write!(f, "{}{:?} ", self.dtype, self.shape)?;
-        let mut list = f.debug_list();
-        with_element!(self.dtype, T => {
-            list.entries(self.bytes.chunks_exact(size_of::<T>()).take(SHOWN).map(T::read))
-        });
-        if self.len() > SHOWN { list.finish_non_exhaustive() } else { list.finish() }
+        write_elements(f, self.shape, *self)
     }
+}
+
+/// Writes a tensor's type and its first elements, which `head` has.
+fn write_elements(
+    f: &mut fmt::Formatter<'_>,
+    shape: &[usize],
+    head: TensorView<'_>,
+) -> fmt::Result {
+    const SHOWN: usize = 16;
+    write!(f, "{}{shape:?} ", head.dtype)?;
+    let mut list = f.debug_list();
+    with_element!(head.dtype, T => {
+        list.entries(head.bytes.chunks_exact(size_of::<T>()).take(SHOWN).map(T::read))
+    });
+    if head.len() > SHOWN { list.finish_non_exhaustive() } else { list.finish() }
 }

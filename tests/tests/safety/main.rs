@@ -8,3 +8,4 @@ mod graphs;
 mod guards;
 mod limits;
 mod load;
+mod redeploy;

@@ -129,8 +129,9 @@ fn write_parameters(f: &mut Formatter<'_>, op: &Op) -> fmt::Result {
 fn write_elements(f: &mut Formatter<'_>, tensor: &Tensor) -> fmt::Result {
     let whole = f.alternate() || tensor.len() <= WHOLE;
     let shown = if whole { tensor.len() } else { PREFIX };
+    let Ok(shown) = tensor.load_elements(0..shown) else { return f.write_str(" [...]") };
     with_element!(tensor.dtype(), T => {
-        let elements = tensor.bytes().chunks_exact(size_of::<T>()).take(shown).map(T::read);
+        let elements = shown.bytes().chunks_exact(size_of::<T>()).map(T::read);
         write!(f, " [{:?}{}]", elements.format(", "), if whole { "" } else { ", ..." })
     })
 }

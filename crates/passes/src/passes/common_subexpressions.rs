@@ -57,7 +57,7 @@ fn rule(graph: &Graph, id: NodeId, seen: &mut FxHashMap<Key, NodeId>) -> Outcome
     let node = &graph[id];
     only_if(!matches!(node.op, Op::Input(_) | Op::Constant(_)) && node.op.results().is_none())?;
     let operand = |&input: &NodeId| match graph.constant(input) {
-        Some(tensor) if tensor.bytes().len() <= LARGEST_COMPARED => Operand::Small(tensor.clone()),
+        Some(tensor) if tensor.byte_len() <= LARGEST_COMPARED => Operand::Small(tensor.clone()),
         _ => Operand::Node(input),
     };
     let operands: Vec<_> = node.inputs.iter().map(operand).collect();

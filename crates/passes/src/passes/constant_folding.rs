@@ -1,8 +1,9 @@
 use itertools::Itertools;
-use pellucid_ir::{Graph, NodeId, Op, evaluate};
+use pellucid_ir::{Graph, NodeId, Op};
+use pellucid_tensor::Tensor;
 
-use crate::Declined::{Because, NoMatch};
-use crate::constants::{element_count, materialize, stored, views};
+use crate::Declined::NoMatch;
+use crate::constants::{computed, element_count, materialize, stored, views};
 use crate::pass::{only_if, require};
 use crate::pattern::has_one_reader;
 use crate::{Draft, Outcome, Pass};
@@ -35,7 +36,7 @@ fn rule(graph: &Graph, id: NodeId, budget: &mut usize) -> Outcome {
     only_if(!node.op.is_view() || len <= LARGEST_VIEW)?;
 
     let work = work(graph, id, len)?;
-    let frees = |(&input, weight): (&NodeId, &&pellucid_tensor::Tensor)| {
+    let frees = |(&input, weight): (&NodeId, &&Tensor)| {
         weight.len() >= work && views(graph, input).all(|id| has_one_reader(graph, id))
     };
     let cost = if node.inputs.iter().zip(&weights).any(frees) { 0 } else { work };
@@ -44,10 +45,9 @@ fn rule(graph: &Graph, id: NodeId, budget: &mut usize) -> Outcome {
 
     let operands: Vec<_> =
         node.inputs.iter().map(|&x| materialize(graph, x, work)).try_collect()?;
-    let result = evaluate(&node.op, &operands.iter().collect_vec(), &node.ty);
-    let tensor = result.or(Err(Because("it fails, which is for the run to report")))?;
+    let tensor = computed(node, operands)?;
     let mut draft = Draft::new(graph);
-    let constant = draft.constant(tensor.ok_or(NoMatch)?);
+    let constant = draft.constant(tensor);
     Ok(draft.finish(constant))
 }
 

@@ -49,7 +49,7 @@ fn fold(graph: &Graph, id: NodeId, func: Func, x: NodeId, constant: NodeId) -> O
     let numbers = layer.for_each_channel(graph, constant)?;
     let private = has_one_reader(graph, x) && has_one_reader(graph, layer.id);
     require(private, "the result is also needed as it is")?;
-    let apply = |value: f32, number: f32| match func {
+    let apply = move |value: f32, number: f32| match func {
         Func::Add => value + number,
         Func::Sub => value - number,
         Func::Mul => value * number,
@@ -57,23 +57,21 @@ fn fold(graph: &Graph, id: NodeId, func: Func, x: NodeId, constant: NodeId) -> O
     };
 
     let mut draft = Draft::new(graph);
-    let mut finite_constant = |shape: &[usize], elements| {
-        let tensor = Tensor::new(shape, elements).or(Err(NoMatch))?;
-        require(is_finite(&tensor), "a weight would not be finite")?;
-        Ok(draft.constant(tensor))
-    };
     let mut inputs = vec![node.inputs[0], node.inputs[1]];
     if scales {
         let small = stored(graph, inputs[1])?.len() <= LARGEST_MATRIX;
         require(is_conv || small, "the epilogue scales for less than a copy of the weights")?;
         require(numbers.iter().all(|number| number.is_normal()), "a factor is zero or not finite")?;
         let weights = materialize(graph, inputs[1], 0)?;
-        let mut elements = weights.elements::<f32>().or(Err(NoMatch))?.into_owned();
-        let run = if is_conv { elements.len() / layer.channels } else { 1 };
-        for (run, &number) in elements.chunks_mut(run.max(1)).zip(numbers.iter().cycle()) {
-            run.iter_mut().for_each(|weight| *weight = apply(*weight, number));
-        }
-        inputs[1] = finite_constant(weights.shape(), elements)?;
+        let run = if is_conv { (weights.len() / layer.channels).max(1) } else { 1 };
+        let numbers = numbers.clone();
+        inputs[1] = draft.constant(Tensor::derive(vec![weights], move |weights| {
+            let mut elements = weights[0].elements::<f32>().or(Err(NoMatch))?.into_owned();
+            for (run, &number) in elements.chunks_mut(run).zip(numbers.iter().cycle()) {
+                run.iter_mut().for_each(|weight| *weight = apply(*weight, number));
+            }
+            finite(weights[0].shape(), elements)
+        })?);
     }
     let bias = match layer.bias {
         Some(bias) if is_conv => Some(elements(graph, bias, layer.channels)?),
@@ -81,7 +79,8 @@ fn fold(graph: &Graph, id: NodeId, func: Func, x: NodeId, constant: NodeId) -> O
         None => (!scales).then(|| vec![-0.0; layer.channels]),
     };
     let bias = bias.map(|bias| bias.into_iter().zip(numbers).map(|(b, n)| apply(b, n)).collect());
-    let bias = bias.map(|bias| finite_constant(&[layer.channels], bias)).transpose()?;
+    let bias = bias.map(|bias| finite(&[layer.channels], bias)).transpose()?;
+    let bias = bias.map(|bias| draft.constant(bias));
 
     inputs.extend(bias.filter(|_| is_conv));
     let product = draft.add(node.op.clone(), &inputs)?;
@@ -89,6 +88,11 @@ fn fold(graph: &Graph, id: NodeId, func: Func, x: NodeId, constant: NodeId) -> O
         Some(bias) => draft.finish_with(Op::Map(Func::Add), &[product, bias]),
         None => Ok(draft.finish(product)),
     }
+}
+
+fn finite(shape: &[usize], elements: Vec<f32>) -> Outcome<Tensor> {
+    let tensor = Tensor::new(shape, elements).or(Err(NoMatch))?;
+    require(is_finite(&tensor), "a weight would not be finite").map(|()| tensor)
 }
 
 impl Layer {

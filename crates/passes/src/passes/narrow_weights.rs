@@ -9,8 +9,7 @@ use crate::{Declined, Draft, Outcome, Pass};
 pub const PASS: Pass =
     Pass::new("narrow-weights", "keeps large weights in 16 bits where that loses no bit", rule);
 
-/// Weights with fewer bytes stay in the cache, where widening them only costs. Just this many are
-/// looked at here; all are when they are packed.
+/// Weights with fewer bytes stay in the cache, where widening them only costs.
 const SMALLEST: usize = 256 << 10;
 
 fn rule(graph: &Graph, id: NodeId) -> Outcome {
@@ -24,7 +23,9 @@ fn rule(graph: &Graph, id: NodeId) -> Outcome {
     };
     let weights = stored(graph, node.inputs[1])?;
     only_if(weights.dtype() == DType::F32)?;
-    let sample = weights.bytes().get(..SMALLEST).ok_or(Declined::NoMatch)?;
-    require(narrowest_of(sample) != Width::F32, "the weights need all their bits")?;
+    only_if(weights.byte_len() >= SMALLEST)?;
+    // All of them are looked at when they are packed.
+    let sample = weights.load_head()?;
+    require(narrowest_of(sample.bytes()) != Width::F32, "the weights need all their bits")?;
     Draft::new(graph).finish_with(op, &node.inputs)
 }

@@ -80,7 +80,8 @@ impl Block {
     }
 }
 
-impl Storage for Block {
+// SAFETY: a block never moves its bytes, and gives them out for writing only while it is not shared.
+unsafe impl Storage for Block {
     fn bytes(&self) -> &[u8] {
         self.as_slice()
     }

@@ -8,7 +8,7 @@ use pellucid_tensor::{DType, Dim};
 use super::builder::{Builder, Walk};
 use super::compiler::contents;
 use super::fused::scalar_bits;
-use super::view::View;
+use super::view::{Base, View};
 use super::{Kind, Microkernel};
 use crate::Error;
 use crate::weights::Packing;
@@ -126,6 +126,11 @@ impl Builder<'_> {
             Some(view) => View { dtype: node.ty.dtype, ..view.clone() },
             None => self.allocate(&node.ty, Some(&order)),
         };
+        if weights.is_some() {
+            // Taking the address of weights that are packed would keep them in memory twice.
+            let packed = if matches!(kind, Kind::IntMatMul) { 2 } else { 1 };
+            views[packed].base = Base::Pointer(self.register(0));
+        }
         let operands = views.iter().chain([&raw]).map(|view| self.operand(view)).collect();
         Ok((Microkernel { kind, operands, weights }, raw, order))
     }

@@ -7,7 +7,7 @@ use pellucid_ir::Program;
 use pellucid_log::graph_debug;
 use pellucid_simd::{Isa, Width};
 use pellucid_source::ValueId;
-use pellucid_tensor::Tensor;
+use pellucid_tensor::{BytesId, Tensor, check_reads};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Schedule;
@@ -21,12 +21,12 @@ pub(crate) struct Compiler {
     isa: Isa,
     perf_map: bool,
     jit: Jit,
-    packed: FxHashMap<(Unpacked, Packing, bool), Weak<Prepacked>>,
+    packed: FxHashMap<(BytesId, Unpacked, Packing, bool), Weak<Prepacked>>,
 }
 
 pub(crate) struct Prepacked {
     pub packed: Packed,
-    /// Keeps the address by which these weights are found from being used for others.
+    /// Keeps the id by which these weights are found from being used for others.
     _source: Tensor,
 }
 
@@ -50,11 +50,13 @@ impl Compiler {
     ) -> Result<Schedule, Error> {
         self.jit.forget_unused();
         self.packed.retain(|_, packed| packed.strong_count() > 0);
-        Builder::new(self, tapped).main(
-            &program.graph,
-            &specialization.typed().collect::<Vec<_>>(),
-            pairs,
-        )
+        check_reads(|| {
+            Builder::new(self, tapped).main(
+                &program.graph,
+                &specialization.typed().collect::<Vec<_>>(),
+                pairs,
+            )
+        })
     }
 
     pub fn listing(&mut self, code: &Code) -> Result<Listing, Error> {
@@ -84,24 +86,26 @@ impl Compiler {
         narrow: bool,
     ) -> Result<Option<Arc<Prepacked>>, Error> {
         let Some((tensor, weights)) = fixed(view) else { return Ok(None) };
-        let key = (weights, packing, narrow);
+        let key = (tensor.id(), weights, packing, narrow);
         if let Some(packed) = self.packed.get(&key).and_then(Weak::upgrade) {
             return Ok(Some(packed));
         }
+        let loaded = tensor.load()?;
+        let start = loaded.bytes().as_ptr();
         // SAFETY: the tensor is f32 where `narrow` is set.
-        let narrowest =
-            || unsafe { pellucid_simd::narrowest(tensor.bytes().as_ptr().cast(), tensor.len()) };
+        let narrowest = || unsafe { pellucid_simd::narrowest(start.cast(), tensor.len()) };
         let width = if narrow { narrowest() } else { Width::F32 };
+        let weights = Unpacked { address: start as usize + key.1.address, ..key.1.clone() };
         // SAFETY: `fixed` found all the weights within the tensor.
-        let packed = unsafe { key.1.pack(self.isa, &key.0, width) }?;
-        tensor.shared_bytes().evict();
+        let packed = unsafe { key.2.pack(self.isa, &weights, width) }?;
         let packed = Arc::new(Prepacked { packed, _source: tensor.clone() });
         self.packed.insert(key, Arc::downgrade(&packed));
         Ok(Some(packed))
     }
 }
 
-/// A view of a constant that depends on no symbol, and that is known to lie within it.
+/// A view of a constant that depends on no symbol, and that is known to lie within it. Its
+/// address counts from the constant's first byte.
 pub(super) fn fixed(view: &View) -> Option<(&Tensor, Unpacked)> {
     let Base::Constant(tensor) = &view.base else { return None };
     let shape: Vec<_> = view.shape.iter().map(|len| len.as_usize()).collect::<Option<_>>()?;
@@ -118,7 +122,7 @@ pub(super) fn fixed(view: &View) -> Option<(&Tensor, Unpacked)> {
         (low.saturating_add(reach.min(0)), high.saturating_add(reach.max(0)))
     });
     let inside = !shape.contains(&0) && low >= 0 && high < tensor.len() as i128;
-    let address = tensor.bytes().as_ptr() as usize + offset.min(tensor.len()) * view.dtype.size();
+    let address = offset.min(tensor.len()) * view.dtype.size();
     inside.then_some((tensor, Unpacked { address, shape, strides }))
 }
 
@@ -127,14 +131,13 @@ pub(super) fn contents(view: &View) -> Option<Tensor> {
     let (tensor, Unpacked { shape, strides, .. }) = fixed(view)?;
     let count = shape.iter().try_fold(1usize, |count, &len| count.checked_mul(len))?;
     // A broadcast is left to be written at run time, under its limit on memory.
-    let mut bytes = vec![0; (count <= tensor.len()).then_some(count)? * view.dtype.size()];
-    pellucid_tensor::copy_strided(
-        tensor.bytes(),
-        view.dtype.size(),
-        view.offset.as_usize()?,
-        &shape,
-        &strides,
-        &mut bytes,
-    )?;
-    Tensor::from_bytes(view.dtype, &shape, bytes).ok()
+    let len = (count <= tensor.len()).then_some(count)? * view.dtype.size();
+    let (dtype, offset) = (view.dtype, view.offset.as_usize()?);
+    let copy = move |tensors: &[Tensor]| {
+        let (from, mut bytes) = (tensors[0].bytes(), vec![0; len]);
+        pellucid_tensor::copy_strided(from, dtype.size(), offset, &shape, &strides, &mut bytes)
+            .ok_or_else(|| Error::internal("a view leaves its constant"))?;
+        Tensor::from_bytes(dtype, &shape, bytes).map_err(Error::internal)
+    };
+    Tensor::derive(vec![tensor.clone()], copy).ok()
 }

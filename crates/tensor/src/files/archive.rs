@@ -1,6 +1,6 @@
 //! Reading the members of a zip file, within a bound on how far they expand.
 
-use std::io::{self, Cursor, Read, Seek};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 
 use zip::result::ZipError;
 use zip::{CompressionMethod, ZipArchive};
@@ -14,17 +14,17 @@ impl From<ZipError> for FormatError {
     }
 }
 
-/// A zip file in memory.
+/// A zip file.
 pub struct Archive {
     bytes: SharedBytes,
-    zip: ZipArchive<Cursor<SharedBytes>>,
+    zip: ZipArchive<BufReader<Cursor>>,
     names: Vec<String>,
 }
 
 impl Archive {
     /// Refuses an archive whose members would take more than `zip_expansion` bytes beside it.
     pub fn new(bytes: SharedBytes, zip_expansion: usize) -> Result<Self, FormatError> {
-        let mut zip = ZipArchive::new(Cursor::new(bytes.clone()))?;
+        let mut zip = ZipArchive::new(Cursor::buffered(&bytes))?;
         let (mut expanded, mut packed) = (0u64, 0u64);
         for index in 0..zip.len() {
             let member = zip.by_index_raw(index)?;
@@ -55,7 +55,7 @@ impl Archive {
 
     /// Like [`read`](Self::read), but the checksum of an uncompressed member is verified too.
     pub fn read_checked(&mut self, name: &str) -> Result<SharedBytes, FormatError> {
-        let bytes = self.read(name)?;
+        let bytes = self.read(name)?.load()?;
         let mut member = self.zip.by_name(name)?;
         if member.compression() == CompressionMethod::Stored {
             io::copy(&mut member, &mut io::sink())
@@ -87,6 +87,41 @@ fn names(zip: &ZipArchive<impl Read + Seek>) -> Result<Vec<String>, ZipError> {
     zip.file_names().map(|name| Ok(name?.into_owned())).collect()
 }
 
-pub(super) fn names_in(bytes: &[u8]) -> Result<Vec<String>, ZipError> {
-    names(&ZipArchive::new(Cursor::new(bytes))?)
+pub(super) fn names_in(bytes: &SharedBytes) -> Result<Vec<String>, ZipError> {
+    names(&ZipArchive::new(Cursor::buffered(bytes))?)
+}
+
+/// Unlike the standard cursor, it loads only what is read of deferred bytes.
+struct Cursor {
+    bytes: SharedBytes,
+    position: u64,
+}
+
+impl Cursor {
+    fn buffered(bytes: &SharedBytes) -> BufReader<Self> {
+        BufReader::new(Self { bytes: bytes.clone(), position: 0 })
+    }
+}
+
+impl Read for Cursor {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let start = self.position.min(self.bytes.len() as u64) as usize;
+        let len = buffer.len().min(self.bytes.len() - start);
+        let part = self.bytes.part(start..start + len).load().map_err(io::Error::other)?;
+        buffer[..len].copy_from_slice(&part);
+        self.position += len as u64;
+        Ok(len)
+    }
+}
+
+impl Seek for Cursor {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::Current(offset) => self.position.checked_add_signed(offset),
+            SeekFrom::End(offset) => (self.bytes.len() as u64).checked_add_signed(offset),
+        };
+        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.position)
+    }
 }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::SharedBytes;
+
 /// What a file looks like.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileKind {
@@ -22,8 +24,10 @@ pub enum FileKind {
 }
 
 impl FileKind {
-    pub fn of(bytes: &[u8]) -> Self {
-        let head = &bytes[..bytes.len().min(512)];
+    /// Reads no more than the first bytes, and a zip file's directory.
+    pub fn of(bytes: &SharedBytes) -> Self {
+        let Ok(head) = bytes.load_prefix(512) else { return Self::Unknown };
+        let head = &head[..];
         match head {
             [] => Self::Empty,
             _ if head.starts_with(b"version https://git-lfs") => Self::LfsPointer,
@@ -44,7 +48,7 @@ impl FileKind {
         }
     }
 
-    fn of_zip(bytes: &[u8]) -> Self {
+    fn of_zip(bytes: &SharedBytes) -> Self {
         let Ok(names) = super::archive::names_in(bytes) else { return Self::Zip };
         let has = |ending| names.iter().any(|name| name.ends_with(ending));
         match () {
