@@ -50,7 +50,7 @@ pub enum Cause {
     Memory { bytes: usize },
     /// A weight could not be read from its file.
     #[error(transparent)]
-    Read(#[from] ReadError),
+    Read(Box<ReadError>),
     /// The run was ended early.
     #[error(transparent)]
     Interrupted(#[from] Interrupted),
@@ -59,6 +59,12 @@ pub enum Cause {
 impl<C: Into<Cause>> From<C> for Error {
     fn from(cause: C) -> Self {
         Self { node: None, cause: cause.into() }
+    }
+}
+
+impl From<ReadError> for Cause {
+    fn from(error: ReadError) -> Self {
+        Self::Read(Box::new(error))
     }
 }
 

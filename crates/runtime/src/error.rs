@@ -80,7 +80,7 @@ impl From<pellucid_reference::Error> for Error {
         match error.cause {
             pellucid_reference::Cause::Limit(limit) => Self::Limit(limit),
             pellucid_reference::Cause::Memory { bytes } => Self::Memory { bytes },
-            pellucid_reference::Cause::Read(error) => Self::Read(error),
+            pellucid_reference::Cause::Read(error) => Self::Read(*error),
             pellucid_reference::Cause::Interrupted(why) => Self::Interrupted(why),
             cause @ pellucid_reference::Cause::Unsupported(_) => {
                 Self::Refused { node: error.node, message: cause.to_string() }
