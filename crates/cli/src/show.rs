@@ -33,6 +33,8 @@ enum Stage {
     Optimized,
     /// The steps of a run
     Kernels,
+    /// Those steps with their buffers, strides and checks
+    Schedule,
     /// Cranelift's IR
     Clif,
     /// Machine code
@@ -62,6 +64,7 @@ impl Args {
             _ if self.dot => print(plan.to_dot()),
             Some(Stage::Optimized) => print(&plan),
             Some(Stage::Kernels) => print(kernels(&plan)),
+            Some(Stage::Schedule) => print(plan.schedule()),
             Some(stage) => plan.listings()?.iter().try_for_each(|listing| {
                 let code = if stage == Stage::Clif { &listing.clif } else { &listing.assembly };
                 print(format_args!("; {}\n{code}\n", plain(&listing.kernel)))
@@ -82,6 +85,7 @@ impl Args {
         });
         match self.stage {
             Some(Stage::Optimized) => description["optimized"] = json!(plan.to_string()),
+            Some(Stage::Schedule) => description["schedule"] = json!(plan.schedule()),
             Some(Stage::Clif | Stage::Asm) => description["listings"] = json!(plan.listings()?),
             _ => {}
         }

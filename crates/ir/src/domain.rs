@@ -31,7 +31,12 @@ impl Domain {
             Op::MatMul { .. } | Op::IntMatMul | Op::Conv(_) | Op::Attention { .. } => {
                 Self { anchor: Some(id), ..plain }
             }
-            _ => return None,
+            Op::Input(_) | Op::Constant(_) | Op::Decode(_) | Op::Dims(..) | Op::Measure(_) => {
+                return None;
+            }
+            Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Expand(_) => return None,
+            Op::Windows { .. } | Op::Concat(_) | Op::Pad(_) | Op::Scatter(_) => return None,
+            Op::Update(_) | Op::Host(_) | Op::If(_) | Op::Loop(_) | Op::Result(_) => return None,
         })
     }
 

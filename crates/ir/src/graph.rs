@@ -10,7 +10,7 @@ use petgraph::stable_graph::{NodeIndex, StableDiGraph};
 use petgraph::visit::NodeIndexable;
 use smallvec::SmallVec;
 
-use crate::{Check, Op, Type, TypeError};
+use crate::{Check, Encoded, Op, Type, TypeError};
 
 /// The id of a removed node is given to a later one.
 pub type NodeId = NodeIndex<u32>;
@@ -111,6 +111,18 @@ impl Graph {
         self.outputs.iter_mut().filter(|output| **output == old).for_each(|output| *output = new);
     }
 
+    /// Gives a node other operands. Its type stays as it is.
+    pub fn set_inputs(&mut self, id: NodeId, inputs: &[NodeId]) {
+        let mut edges = self.nodes.neighbors_directed(id, Direction::Incoming).detach();
+        while let Some(edge) = edges.next_edge(&self.nodes) {
+            self.nodes.remove_edge(edge);
+        }
+        for &input in inputs {
+            self.nodes.add_edge(input, id, ());
+        }
+        self[id].inputs = inputs.into();
+    }
+
     /// Removes a node that nothing reads.
     pub fn remove(&mut self, id: NodeId) -> Option<Node> {
         self.nodes.remove_node(id)
@@ -156,6 +168,13 @@ impl Graph {
 
     pub fn constant(&self, id: NodeId) -> Option<&Tensor> {
         if let Op::Constant(tensor) = &self[id].op { Some(tensor) } else { None }
+    }
+
+    /// The node as an encoded constant, if it decodes constants.
+    pub fn encoded(&self, id: NodeId) -> Option<Encoded> {
+        let Op::Decode(encoding) = &self[id].op else { return None };
+        let operands = self[id].inputs.iter().map(|&input| self.constant(input).cloned());
+        Some(Encoded { encoding: (**encoding).clone(), operands: operands.collect::<Option<_>>()? })
     }
 
     pub fn input_types(&self) -> impl Iterator<Item = &Type> {

@@ -48,6 +48,14 @@ fn infer(op: &Op, operands: &[&Type], checks: &mut Vec<Check>) -> Inferred<Type>
     Ok(match (op, operands) {
         (Op::Input(ty), []) | (Op::Result(_), &[ty]) => ty.clone(),
         (Op::Constant(tensor), []) => Type::of(tensor),
+        (Op::Decode(encoding), _) => {
+            let lengths = encoding.lengths(&operands.iter().map(|ty| ty.dtype).collect_vec())?;
+            for (ty, len) in operands.iter().zip(lengths) {
+                checks.push(Check::new("the number of elements", volume(&ty.shape), Equal, len));
+            }
+            encoding.ty()
+        }
+        (Op::Update(update), _) => infer(&update.copying(), operands, checks)?,
         (Op::Dims(shape, dims), []) => {
             let shape: Shape = shape.iter().map(|&n| n.into()).collect();
             need(volume(&shape) == dims.len().into(), "an expression for each element")?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use pellucid_tensor::{Dim, Symbol, Tensor};
 
-use crate::{Func, Graph, Shape, Type};
+use crate::{Encoding, Func, Graph, Shape, Type};
 
 /// Axes are never negative. Sizes that must agree are equal as expressions: a `Reshape` or an
 /// `Expand` makes them so, and is checked at run time.
@@ -14,6 +14,8 @@ pub enum Op {
     /// tensor's; so it is with the results of `Host`, `If` and `Loop`.
     Input(Type),
     Constant(Tensor),
+    /// The f32 tensor that its operands encode.
+    Decode(Box<Encoding>),
     /// An i64 tensor of this shape whose elements are expressions.
     Dims(Vec<usize>, Vec<Dim>),
     /// The i64 vector `0..n`.
@@ -46,6 +48,9 @@ pub enum Op {
     /// `(data [n, m], indices: i64 [k], updates [k, m])`: a copy of the data in which, in order,
     /// row `indices[i]` becomes `updates[i]`, or `func(row, updates[i])`. Indices are as Gather's.
     Scatter(Option<Reduction>),
+    /// The value of its [`copying`](Update::copying) twin, in the memory of its first operand
+    /// wherever the graph owns that memory and no later node needs what is overwritten.
+    Update(Update),
 
     /// Keeps the axes, which ascend, as size 1. Not on f16 or bf16, like the rest below.
     Reduce(Reduction, Vec<usize>),
@@ -83,6 +88,25 @@ pub enum Op {
     Loop(Box<Loop>),
     /// One of the [`results`](Op::results) of its operand.
     Result(usize),
+}
+
+/// A change to part of a tensor, which costs only as much as that part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Update {
+    /// Adds to the end of an axis. It is in place where a loop or a decoder carries the result
+    /// back to the first operand, which then has spare room.
+    Append(usize),
+    Rows(Option<Reduction>),
+}
+
+impl Update {
+    /// The operation that gives the same value in new memory.
+    pub fn copying(self) -> Op {
+        match self {
+            Self::Append(axis) => Op::Concat(axis),
+            Self::Rows(reduction) => Op::Scatter(reduction),
+        }
+    }
 }
 
 /// The elements `start + i * step` for `i` in `0..len`.

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use pellucid_source::{Handle, ValueId};
+use rustc_hash::FxHashSet;
 
-use crate::{Domain, Graph, KernelId, Location, NodeId, Op, Program};
+use crate::{Check, Domain, Graph, KernelId, Location, NodeId, Op, Program};
 
 /// A program that breaks a rule of the core graph.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -18,7 +19,14 @@ pub enum VerifyError {
     Value { value: ValueId, expected: &'static str },
 }
 
-/// Checks types, positions, kernels, layouts and the location of each value.
+/// Checks all that the scheduler, and so memory safety, relies on:
+///
+/// - each node has the type that its operation infers, and its graph lists the checks of sizes
+///   that this leaves for run time;
+/// - operands come before their readers;
+/// - a layout orders the axes of a node that has a buffer;
+/// - the nodes of a kernel share a domain, and none is read before the kernel runs;
+/// - the values whose location is exact are just those that nodes list.
 pub fn verify(program: &Program) -> Result<(), VerifyError> {
     verify_graph(&program.graph)?;
     let held = program.graph.exact_values();
@@ -48,8 +56,9 @@ fn verify_graph(graph: &Graph) -> Result<(), VerifyError> {
         }
     };
     let mut kernels = BTreeMap::<KernelId, Vec<NodeId>>::new();
+    let checks = graph.checks.iter().map(|(check, _)| check).collect();
     for id in graph.ids() {
-        verify_node(graph, id).map_err(blame(id))?;
+        verify_node(graph, id, &checks).map_err(blame(id))?;
         graph[id].op.subgraphs().iter().try_for_each(verify_graph)?;
         if let Some(kernel) = graph[id].kernel {
             kernels.entry(kernel).or_default().push(id);
@@ -69,14 +78,17 @@ fn verify_graph(graph: &Graph) -> Result<(), VerifyError> {
     })
 }
 
-fn verify_node(graph: &Graph, id: NodeId) -> Result<(), String> {
+fn verify_node(graph: &Graph, id: NodeId, checks: &FxHashSet<&Check>) -> Result<(), String> {
     let node = &graph[id];
     if !node.inputs.iter().all(|&x| graph.contains(x) && graph[x].position <= node.position) {
         return Err("expected operands that come before it".into());
     }
-    let (ty, _) = graph.infer(&node.op, &node.inputs).map_err(|error| error.to_string())?;
+    let (ty, needed) = graph.infer(&node.op, &node.inputs).map_err(|error| error.to_string())?;
     if ty != node.ty {
         return Err(format!("expected the type {ty}, found {}", node.ty));
+    }
+    if let Some(missing) = needed.iter().find(|check| !checks.contains(check)) {
+        return Err(format!("its graph lacks the check: {missing}"));
     }
     if !node.origins.is_sorted_by(|a, b| a < b) {
         return Err(format!("expected origins that ascend, found {:?}", node.origins));

@@ -35,6 +35,14 @@ pub(crate) fn apply(graph: &mut Graph, id: NodeId, edit: Edit) -> Result<Applied
     let mut applied = Applied::default();
     match edit {
         Edit::Replace { with, new } => replace(graph, id, with, new, &mut applied)?,
+        Edit::Rebuild { op, inputs, forwarded } => {
+            let unread = forward_results(graph, id, &forwarded);
+            let former = graph[id].inputs.to_vec();
+            graph[id].op = op;
+            graph.set_inputs(id, &inputs);
+            applied.touch(&graph[id]);
+            remove_orphans(graph, [former, unread].concat(), &mut applied);
+        }
         Edit::Remove => drop(remove_orphans(graph, vec![id], &mut applied)),
         Edit::Layout(layout) => {
             graph[id].layout = Some(layout);
@@ -48,6 +56,25 @@ pub(crate) fn apply(graph: &mut Graph, id: NodeId, edit: Edit) -> Result<Applied
     applied.handles.sort_unstable();
     applied.handles.dedup();
     Ok(applied)
+}
+
+/// Renumbers the results that stay. Returns the nodes of the others, which nothing reads any more.
+fn forward_results(graph: &mut Graph, id: NodeId, forwarded: &[(usize, NodeId)]) -> Vec<NodeId> {
+    let mut unread = Vec::new();
+    for reader in graph.consumers(id).collect::<Vec<_>>() {
+        let Op::Result(index) = graph[reader].op else { continue };
+        match forwarded.binary_search_by_key(&index, |&(index, _)| index) {
+            Err(earlier) => graph[reader].op = Op::Result(index - earlier),
+            Ok(found) => {
+                let (with, values) = (forwarded[found].1, mem::take(&mut graph[reader].values));
+                graph.replace_uses(reader, with);
+                absorb(&mut graph[with].values, values);
+                graph.set_inputs(reader, &[]);
+                unread.push(reader);
+            }
+        }
+    }
+    unread
 }
 
 fn replace(

@@ -8,7 +8,7 @@ use crate::Outcome;
 use crate::pass::only_if;
 
 /// No more views than this are looked through, so that a chain of them takes linear time.
-const MOST_VIEWS: usize = 8;
+pub const MOST_VIEWS: usize = 8;
 
 /// The node, the view beneath it, and so on down to the first node that is no view.
 pub fn views(graph: &Graph, id: NodeId) -> impl Iterator<Item = NodeId> {
@@ -43,6 +43,20 @@ pub fn computed(node: &Node, operands: Vec<Tensor>) -> Outcome<Tensor> {
         let result = evaluate(&op, &operands.iter().collect::<Vec<_>>(), &ty);
         result.or(Err(Because("it fails, which is for the run to report")))?.ok_or(NoMatch)
     })
+}
+
+/// The value of a short expression of constants, which need not have been folded yet. None of its
+/// nodes may be larger than the result.
+pub fn evaluated(graph: &Graph, id: NodeId) -> Outcome<Tensor> {
+    fn within(graph: &Graph, id: NodeId, most_elements: usize, depth: usize) -> Outcome<Tensor> {
+        if let Some(tensor) = graph.constant(id) {
+            return Ok(tensor.load()?);
+        }
+        only_if(depth > 0 && element_count(graph, id)? <= most_elements)?;
+        let operands = graph[id].inputs.iter().map(|&x| within(graph, x, most_elements, depth - 1));
+        computed(&graph[id], operands.collect::<Outcome<_>>()?)
+    }
+    within(graph, id, element_count(graph, id)?, MOST_VIEWS)
 }
 
 /// The number of a node's elements, if its sizes are constants.

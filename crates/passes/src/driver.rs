@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use pellucid_ir::{Graph, Location, Node, NodeId, Program, VerifyError, verify};
+use pellucid_ir::{Graph, Location, Node, NodeId, Op, Program, VerifyError, verify};
 use pellucid_log::{graph_debug, graph_dump, graph_update};
 use pellucid_source::{Handle, Model, ValueId};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -126,8 +126,8 @@ impl Driver<'_> {
                 self.sweep(pass, subgraph, order)?;
                 allowed = self.allows(pass);
             }
-            // A pinned node binds a symbol, which no replacement would do.
-            let mut again = !graph[id].pinned;
+            // A pinned node binds a symbol, which no replacement would do. A loop is only rebuilt.
+            let mut again = !graph[id].pinned || matches!(graph[id].op, Op::Loop(_));
             while allowed && again {
                 match rule(graph, id) {
                     Ok(Patch(edit)) => {

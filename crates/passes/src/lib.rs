@@ -15,6 +15,7 @@ mod passes;
 mod patch;
 mod pattern;
 mod switches;
+mod weights;
 
 pub use driver::{Error, Rewrite, optimize};
 pub use pass::{Declined, Outcome, Pass};

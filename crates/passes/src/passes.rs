@@ -9,13 +9,16 @@ mod common_subexpressions;
 mod constant_folding;
 mod dead_code;
 mod elementwise_fusion;
+mod encoded_weights;
 mod epilogue_fusion;
 mod fold_padding;
 mod fold_scales;
 mod gelu;
 mod grouped_heads;
+mod in_place;
 mod kernels;
 mod layer_norm;
+mod loop_invariants;
 mod narrow_weights;
 mod reduce_first;
 mod reduction_fusion;
@@ -36,6 +39,8 @@ pub(crate) const SIMPLIFY: &[Pass] = &[
     dead_code::PASS,
     shape_arithmetic::PASS,
     common_subexpressions::PASS,
+    loop_invariants::PASS,
+    encoded_weights::PASS,
     constant_folding::PASS,
     batch_axes::PASS,
     views::PASS,
@@ -54,8 +59,13 @@ pub(crate) const SIMPLIFY: &[Pass] = &[
 ];
 
 /// These choose algorithms and layouts for the nodes that are left.
-pub(crate) const CHOOSE: &[Pass] =
-    &[winograd::PASS, narrow_weights::PASS, channels_last::PASS, write_transposed::PASS];
+pub(crate) const CHOOSE: &[Pass] = &[
+    winograd::PASS,
+    narrow_weights::PASS,
+    channels_last::PASS,
+    write_transposed::PASS,
+    in_place::PASS,
+];
 
 /// These group the nodes into kernels.
 pub(crate) const FUSE: &[Pass] =

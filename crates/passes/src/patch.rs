@@ -13,6 +13,9 @@ pub struct Patch(pub(crate) Edit);
 pub(crate) enum Edit {
     /// Its readers read `with` instead.
     Replace { with: NodeId, new: NewNodes },
+    /// A node with several results gets this operation and these operands. It no longer has the
+    /// `forwarded` results, which ascend: their readers read an earlier node instead.
+    Rebuild { op: Op, inputs: Vec<NodeId>, forwarded: Vec<(usize, NodeId)> },
     /// Nothing reads it.
     Remove,
     /// Its buffer gets this order of axes.

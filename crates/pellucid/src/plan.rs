@@ -102,6 +102,11 @@ impl Plan {
         self.plan.manifest().kernels.iter().map(describe).collect()
     }
 
+    /// The steps of a run, with their buffers and checks, as text for people.
+    pub fn schedule(&self) -> String {
+        self.plan.schedule().to_string()
+    }
+
     /// The generated code.
     pub fn listings(&self) -> Result<Vec<Listing>> {
         let listings = self.model.engine().listings(&self.plan)?.into_iter();

@@ -13,16 +13,30 @@ use pellucid_source::{Declared, Interrupt, Model};
 use pellucid_tensor::{Tensor, TensorView, check_reads};
 use smallvec::SmallVec;
 
-use crate::execute::{Context, Pool, execute};
+use crate::error::Error;
+use crate::execute::{Context, Fed, Pool};
 use crate::inputs::{self, Argument, Arguments, Specialization};
-use crate::options::Settings;
-use crate::schedule::Compiler;
-use crate::state::Carried;
-use crate::taps::Watcher;
-use crate::{Error, Observer, Options, Plan, State, Tap, lock};
+use crate::link::Linker;
+use crate::lock::lock;
+use crate::options::{Options, Settings};
+use crate::plan::Plan;
+use crate::selector::Tap;
+use crate::state::State;
+use crate::taps::{Observer, Watcher};
 
 /// Plans that are kept, where a model has to be specialized on its inputs.
 const MOST_PLANS: usize = 32;
+
+type Feed<'a> = SmallVec<[Option<Fed<'a>>; 4]>;
+
+/// What choosing a plan needs to know of the inputs.
+fn arguments<'a>(fed: &Feed<'a>) -> SmallVec<[Option<Argument<'a>>; 4]> {
+    let argument = |fed| match fed {
+        Fed::Dense(view) => Argument::from(view),
+        Fed::Cache(cache) => Argument { dtype: cache.dtype, shape: &cache.shape, view: None },
+    };
+    fed.iter().map(|fed| fed.map(argument)).collect()
+}
 
 pub struct Engine {
     model: Arc<Model>,
@@ -32,7 +46,7 @@ pub struct Engine {
     /// The most recently used comes first.
     plans: Mutex<Vec<Arc<Plan>>>,
     /// Held while compiling, so that threads which need the same plan compile it once.
-    compiler: Mutex<Compiler>,
+    linker: Mutex<Linker>,
     compilations: AtomicUsize,
     pool: Arc<Pool>,
 }
@@ -59,7 +73,7 @@ impl Engine {
         Ok(Self {
             declared: inputs::declared(&model, &options.dims)?,
             plans: Mutex::default(),
-            compiler: Mutex::new(Compiler::new(settings.isa, settings.perf_map)?),
+            linker: Mutex::new(Linker::new(settings.isa, settings.perf_map)?),
             compilations: AtomicUsize::new(0),
             pool: Pool::shared(settings.threads),
             model,
@@ -92,7 +106,7 @@ impl Engine {
     }
 
     pub fn check_inputs(&self, inputs: &[Option<TensorView<'_>>]) -> Result<(), Error> {
-        self.check(&self.arguments(inputs, &[]))
+        self.check(&arguments(&self.feed(inputs, None)))
     }
 
     /// The plan for any inputs of the declared types; `None` if it depends on the inputs.
@@ -100,31 +114,31 @@ impl Engine {
         let Some(general) = Specialization::general(&self.model, &self.declared, None) else {
             return Ok(None);
         };
-        let mut compiler = lock(&self.compiler);
+        let mut linker = lock(&self.linker);
         match self.cached(|specialization| specialization.same_as(&general)) {
             Some(plan) => Ok(Some(plan)),
-            None => self.build(&mut compiler, general, None),
+            None => self.build(&mut linker, general, None),
         }
     }
 
     /// The plan that a run on these inputs uses.
     pub fn plan_for(&self, inputs: &[Option<TensorView<'_>>]) -> Result<Arc<Plan>, Error> {
-        let arguments = self.arguments(inputs, &[]);
+        let arguments = arguments(&self.feed(inputs, None));
         self.check(&arguments)?;
         self.plan(&arguments)
     }
 
     /// The generated code of a plan, under the name of each kernel that has any.
     pub fn listings(&self, plan: &Plan) -> Result<Vec<(String, Listing)>, Error> {
-        let mut compiler = lock(&self.compiler);
-        let kernels = plan.plain.kernels.iter().enumerate();
-        let parts = kernels
-            .flat_map(|(index, kernel)| kernel.code.iter().map(move |code| (index, kernel, code)));
-        parts
-            .map(|(index, kernel, code)| {
-                Ok((format!("k{index} {}", kernel.name), compiler.listing(code)?))
-            })
-            .collect()
+        let (mut linker, schedule) = (lock(&self.linker), plan.schedule());
+        let mut listings = Vec::new();
+        for (index, kernel) in schedule.kernels.iter().enumerate() {
+            for &nest in &kernel.nests {
+                let listing = linker.listing(&schedule.nests[nest].0)?;
+                listings.push((format!("k{index} {}", kernel.name), listing));
+            }
+        }
+        Ok(listings)
     }
 
     /// `inputs` go by position; one that is `None` or missing has its default or is carried.
@@ -134,66 +148,51 @@ impl Engine {
         run: Run<'_>,
     ) -> Result<Vec<Tensor>, Error> {
         let Run { observer, taps, interrupt, state } = run;
-        let context = || Context {
+        let context = Context {
             model: &self.model,
             limits: &self.options.limits,
             isa: self.settings.isa,
             pool: &self.pool,
+            keep_memory: self.options.keep_memory.unwrap_or(true),
             interrupt,
-            watcher: None,
-            caches: Vec::new(),
+        };
+        let fed = self.feed(inputs, state.as_deref());
+        let (arguments, input) = (arguments(&fed), |index: usize| fed[index]);
+        let plan = self.plan(&arguments)?;
+        let outputs = if observer.is_none() && state.is_none() {
+            plan.plain.run(input, &context, None)
+        } else {
+            let taps = if observer.is_some() { taps } else { &[] };
+            let pairs = state.as_deref().map_or(&[][..], State::pairs);
+            let variant = plan.variant(&self.linker, taps, pairs)?;
+            let mut watcher = None;
+            if let Some(observer) = observer {
+                let interpreter = Interpreter::new(&self.model).limits(self.options.limits);
+                let interpreter = interpreter.interrupt(interrupt.cloned().unwrap_or_default());
+                let manifest = plan.manifest_of(&variant);
+                let (model, selection) = (&self.model, &variant.selection);
+                watcher = Some(Watcher::begin(observer, model, manifest, selection, interpreter)?);
+            }
+            variant.executable.run(input, &context, watcher.as_mut().map(|watcher| watcher as _))
         };
         // The schedule refuses bad inputs quickly; naming them is left until it has.
-        let explain =
-            |arguments: &Arguments<'_>, error| self.check(arguments).err().unwrap_or(error);
-        if observer.is_none() && state.is_none() {
-            let arguments = self.arguments(inputs, &[]);
-            let outputs = execute(&self.plan(&arguments)?.plain, &arguments, &mut context());
-            return outputs.map_err(|error| explain(&arguments, error));
-        }
-
-        let pairs = state.as_deref().map_or(&[][..], State::pairs);
-        let held = state.as_deref().map(|state| state.held(inputs)).unwrap_or_default();
-        let plan = self.plan(&self.arguments(inputs, &held))?;
-        let taps = if observer.is_some() { taps } else { &[] };
-        let (schedule, selection) = plan.variant(&self.compiler, taps, pairs)?;
-        let held = Carried::for_schedule(held, &schedule)?;
-        let arguments = self.arguments(inputs, &held);
-        let interpreter = || {
-            let interpreter = Interpreter::new(&self.model).limits(self.options.limits);
-            interpreter.interrupt(interrupt.cloned().unwrap_or_default())
-        };
-        let mut context = Context {
-            watcher: observer
-                .map(|observer| {
-                    Watcher::begin(observer, &plan, &schedule, &selection, interpreter())
-                })
-                .transpose()?,
-            caches: held.iter().map(|(_, carried)| carried.cache()).collect(),
-            ..context()
-        };
-        let mut outputs = check_reads(|| execute(&schedule, &arguments, &mut context))
-            .map_err(|error| explain(&arguments, error))?;
-        if let Some(watcher) = context.watcher {
-            check_reads(|| watcher.end(&outputs, pairs, &context.caches))?;
-        }
-        if let Some(state) = state {
-            state.advance(context.caches, &mut outputs);
-        }
-        Ok(outputs)
+        let outputs = outputs.map_err(|error| self.check(&arguments).err().unwrap_or(error))?;
+        drop(arguments);
+        drop(fed);
+        Ok(match state {
+            Some(state) => state.advance(outputs),
+            None => outputs.tensors,
+        })
     }
 
-    fn arguments<'a>(
-        &self,
-        inputs: &[Option<TensorView<'a>>],
-        held: &'a [(usize, Carried)],
-    ) -> SmallVec<[Option<Argument<'a>>; 4]> {
-        let fed = |index| inputs.get(index).copied().flatten().map(Argument::from);
-        let mut arguments: SmallVec<_> = (0..self.declared.len()).map(fed).collect();
-        for (input, carried) in held {
-            arguments[*input] = carried.argument().or(arguments[*input]);
+    /// What each input is given. One that the caller feeds replaces what is carried.
+    fn feed<'a>(&self, inputs: &[Option<TensorView<'a>>], state: Option<&'a State>) -> Feed<'a> {
+        let given = |index| inputs.get(index).copied().flatten().map(Fed::Dense);
+        let mut fed: Feed<'a> = (0..self.declared.len()).map(given).collect();
+        for (input, carried) in state.into_iter().flat_map(State::inputs) {
+            fed[input].get_or_insert(carried);
         }
-        arguments
+        fed
     }
 
     fn check(&self, arguments: &Arguments<'_>) -> Result<(), Error> {
@@ -219,11 +218,11 @@ impl Engine {
             return Ok(plan);
         }
         self.check(arguments)?;
-        let mut compiler = lock(&self.compiler);
+        let mut linker = lock(&self.linker);
         let plan =
             match (cached(), Specialization::general(&self.model, &self.declared, Some(arguments)))
             {
-                (None, Some(general)) => self.build(&mut compiler, general, Some(arguments))?,
+                (None, Some(general)) => self.build(&mut linker, general, Some(arguments))?,
                 (plan, _) => plan,
             };
         plan.ok_or_else(|| Error::internal("no plan fits inputs that were checked"))
@@ -232,11 +231,11 @@ impl Engine {
     /// Compiles a plan and keeps it, unless a weight could not be read for it.
     fn build(
         &self,
-        compiler: &mut Compiler,
+        linker: &mut Linker,
         specialization: Specialization,
         arguments: Option<&Arguments<'_>>,
     ) -> Result<Option<Arc<Plan>>, Error> {
-        let Some(plan) = check_reads(|| self.compile_plan(compiler, specialization, arguments))?
+        let Some(plan) = check_reads(|| self.compile_plan(linker, specialization, arguments))?
         else {
             return Ok(None);
         };
@@ -253,7 +252,7 @@ impl Engine {
 
     fn compile_plan(
         &self,
-        compiler: &mut Compiler,
+        linker: &mut Linker,
         mut specialization: Specialization,
         arguments: Option<&Arguments<'_>>,
     ) -> Result<Option<Arc<Plan>>, Error> {
@@ -297,6 +296,8 @@ impl Engine {
             );
             rewrites = optimized.map_err(Error::internal)?;
             graph_dump!("executor", "optimized graph:\n{program}");
+        } else {
+            pellucid_ir::verify(&program).map_err(Error::internal)?;
         }
         let options = [
             ("optimize", optimize.to_string()),
@@ -305,18 +306,9 @@ impl Engine {
             ("threads", self.settings.threads.to_string()),
             ("isa", self.settings.isa.name().to_owned()),
         ];
-        let plain =
-            Arc::new(compiler.schedule(&program, &specialization, &Default::default(), &[])?);
         let options = options.map(|(name, value)| (name.to_owned(), value)).into();
-        let plan = Arc::new(Plan::new(
-            self.model.clone(),
-            specialization,
-            optimize,
-            program,
-            rewrites,
-            options,
-            plain,
-        ));
-        Ok(Some(plan))
+        let model = self.model.clone();
+        let plan = Plan::new(model, specialization, optimize, program, rewrites, options, linker)?;
+        Ok(Some(Arc::new(plan)))
     }
 }

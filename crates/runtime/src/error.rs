@@ -90,8 +90,13 @@ impl From<pellucid_reference::Error> for Error {
     }
 }
 
-impl From<pellucid_simd::AllocError> for Error {
-    fn from(error: pellucid_simd::AllocError) -> Self {
-        Self::Memory { bytes: error.bytes }
+impl From<pellucid_microkernel::Error> for Error {
+    fn from(error: pellucid_microkernel::Error) -> Self {
+        use pellucid_microkernel::Error::{Memory, Read, Stopped, Unsuited};
+        match error {
+            Memory(error) => Self::Memory { bytes: error.bytes },
+            Read(error) => Self::Read(error),
+            Unsuited | Stopped => Self::internal(error),
+        }
     }
 }

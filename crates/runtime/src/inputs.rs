@@ -6,7 +6,7 @@ use pellucid_lower::Binding;
 use pellucid_source::{Declared, LimitError, Limits, Model, Port};
 use pellucid_tensor::{DType, Dim, Symbol, TensorView};
 
-use crate::Error;
+use crate::error::Error;
 
 /// What is fed to one input.
 #[derive(Clone, Copy)]

@@ -2,21 +2,16 @@
 
 use itertools::Itertools;
 use pellucid_etdump::manifest::{Backend, Kernel, Location, Manifest, Node, Port, Rewrite, Value};
+use pellucid_schedule::Schedule;
 use pellucid_source::{self as source, Handle, ValueId};
 use rustc_hash::FxHashMap;
 
-use crate::Plan;
-use crate::recipes::Cookbook;
-use crate::schedule::Schedule;
+use crate::plan::Plan;
 
-pub(crate) fn describe(plan: &Plan) -> Manifest {
-    describe_schedule(plan, &plan.plain)
-}
-
-pub(crate) fn describe_schedule(plan: &Plan, schedule: &Schedule) -> Manifest {
+pub(crate) fn describe(plan: &Plan, schedule: &Schedule) -> Manifest {
     let (model, locations) = (&plan.model, &plan.program().locations);
     let nodes = model.nodes();
-    let (producers, cookbook) = (producers(&nodes), Cookbook::new(plan));
+    let (producers, cookbook) = (producers(&nodes), plan.cookbook());
     let ops: FxHashMap<_, _> = nodes.iter().map(|node| (node.handle, &node.op)).collect();
     let numbers = |handles: &[Handle]| handles.iter().map(|handle| handle.0).collect();
 
@@ -58,7 +53,7 @@ pub(crate) fn describe_schedule(plan: &Plan, schedule: &Schedule) -> Manifest {
         name: kernel.name.clone(),
         handles: numbers(&kernel.handles),
         ops: kernel.handles.iter().filter_map(|handle| ops.get(handle).copied().cloned()).collect(),
-        backend: if kernel.code.is_empty() { Backend::Host } else { Backend::Cranelift },
+        backend: if kernel.nests.is_empty() { Backend::Host } else { Backend::Cranelift },
         values: kernel.values.iter().map(|id| id.0).collect(),
     });
     let rewrites = plan.rewrites.iter().map(|rewrite| Rewrite {

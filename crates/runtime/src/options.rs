@@ -9,7 +9,7 @@ use pellucid_simd::Isa;
 use pellucid_source::Limits;
 use pellucid_tensor::Symbol;
 
-use crate::Error;
+use crate::error::Error;
 use crate::setting::thread_setting;
 
 const MOST_THREADS: usize = 1024;
@@ -30,6 +30,8 @@ pub struct Options {
     pub dims: Vec<(String, usize)>,
     pub limits: Limits,
     pub perf_map: Option<bool>,
+    /// Whether a run's memory is kept for the next, as it is unless this is `Some(false)`.
+    pub keep_memory: Option<bool>,
     pub extra_passes: Vec<Pass>,
 }
 

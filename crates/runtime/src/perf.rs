@@ -5,7 +5,7 @@ use std::io::Write;
 
 use pellucid_codegen::Code;
 
-use crate::Error;
+use crate::error::Error;
 
 pub(crate) fn announce(code: &Code, name: &str) -> Result<(), Error> {
     let path = format!("/tmp/perf-{}.map", std::process::id());

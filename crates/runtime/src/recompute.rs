@@ -8,7 +8,7 @@ use pellucid_source::{Model, ValueId};
 use pellucid_tensor::{Tensor, TensorView};
 use rustc_hash::FxHashMap;
 
-use crate::Error;
+use crate::error::Error;
 use crate::recipes::{Cookbook, Recipe};
 
 /// The recipes for some wanted values, by what sets them off.
@@ -17,20 +17,24 @@ pub(crate) struct Recipes {
     fixed: FxHashMap<ValueId, Tensor>,
     /// The recipes that wait for each value.
     readers: FxHashMap<ValueId, Vec<usize>>,
-    /// The recipes of the loop whose trips each value tells of.
+    /// The recipes of each loop, by its [marker](crate::recipes::When::iteration_marker).
     loops: FxHashMap<ValueId, Vec<usize>>,
 }
 
 impl Recipes {
-    pub fn new(cookbook: Cookbook<'_>, wanted: impl IntoIterator<Item = ValueId>) -> Self {
+    pub fn new(cookbook: &Cookbook<'_>, wanted: impl IntoIterator<Item = ValueId>) -> Self {
         let recipes = cookbook.recipes(wanted);
-        let [mut readers, mut loops] = [(); 2].map(|()| FxHashMap::<_, Vec<_>>::default());
+        let mut readers = FxHashMap::<_, Vec<_>>::default();
+        let mut loops = FxHashMap::<_, Vec<_>>::default();
         for (index, recipe) in recipes.iter().enumerate() {
-            let awaited = recipe.needs.iter().filter(|&&id| !cookbook.is_known(id));
-            awaited.for_each(|&id| readers.entry(id).or_default().push(index));
-            recipe.scope.witness.iter().for_each(|&id| loops.entry(id).or_default().push(index));
+            for &awaited in recipe.needs.iter().filter(|&&id| !cookbook.is_known(id)) {
+                readers.entry(awaited).or_default().push(index);
+            }
+            if let Some(marker) = recipe.when.iteration_marker {
+                loops.entry(marker).or_default().push(index);
+            }
         }
-        Self { recipes, fixed: cookbook.fixed, readers, loops }
+        Self { recipes, fixed: cookbook.fixed.clone(), readers, loops }
     }
 
     /// The values that a recomputer has to be offered, or makes itself.
@@ -51,7 +55,7 @@ pub(crate) struct Recomputer<'a> {
     /// For each recipe, the evaluations that still wait.
     pending: Vec<BTreeMap<Iteration, Inputs>>,
     ready: VecDeque<(&'a Recipe, Iteration, Inputs)>,
-    /// The newest of each value that a recipe in a loop reads, for the trips still to come.
+    /// The newest of each value that a recipe in a loop reads, for the iterations still to come.
     newest: FxHashMap<ValueId, (Iteration, Tensor)>,
 }
 
@@ -66,7 +70,7 @@ impl<'a> Recomputer<'a> {
             newest: FxHashMap::default(),
         };
         for (index, recipe) in recipes.recipes.iter().enumerate() {
-            if recipe.scope.witness.is_none() {
+            if recipe.when.iteration_marker.is_none() {
                 this.start(index, &[]);
             }
         }
@@ -119,7 +123,7 @@ impl<'a> Recomputer<'a> {
     /// Gives a value to the evaluations of its own iteration, and of those nested in it.
     fn hand_out(&mut self, id: ValueId, iteration: &[usize], tensor: &Tensor) {
         for &index in self.recipes.readers.get(&id).into_iter().flatten() {
-            if self.recipes.recipes[index].scope.witness.is_some() {
+            if self.recipes.recipes[index].when.iteration_marker.is_some() {
                 self.newest.insert(id, (iteration.to_vec(), tensor.clone()));
             }
             let nested = iteration.to_vec()..[iteration, &[usize::MAX]].concat();
@@ -138,7 +142,7 @@ impl<'a> Recomputer<'a> {
         let refuted = |(id, taken): &(ValueId, bool)| {
             inputs.get(id).is_some_and(|condition| (condition.bytes() != [0]) != *taken)
         };
-        if recipe.scope.conditions.iter().any(refuted) {
+        if recipe.when.conditions.iter().any(refuted) {
             return;
         }
         match inputs.len() == recipe.needs.len() {

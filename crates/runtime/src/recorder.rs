@@ -7,7 +7,8 @@ use pellucid_etdump::{DataSink, Manifest, Writer};
 use pellucid_source::ValueId;
 use pellucid_tensor::TensorView;
 
-use crate::{Error, Observer};
+use crate::error::Error;
+use crate::taps::Observer;
 
 /// An observer that writes what it is told into a dump.
 pub struct Recorder<'a, S> {

@@ -7,7 +7,12 @@ use std::ops::Range;
 /// The output is seen as a matrix whose columns are its last axis and whose rows are all the
 /// others. The tasks' tiles are disjoint and cover it. No bit of it depends on the number of
 /// threads that the job was made for.
-pub trait Job: Sync {
+///
+/// # Safety
+///
+/// Generated code works on each tile unchecked. So a task writes all of its tile and nothing else
+/// but its scratch, and the tiles lie within the output and are disjoint.
+pub unsafe trait Job: Sync {
     /// The number of tasks: zero if the output is empty.
     fn tasks(&self) -> usize;
 

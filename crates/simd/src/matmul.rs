@@ -7,7 +7,7 @@ use crate::job::{Grid, product};
 use crate::matrix::step;
 use crate::microkernel::{DOTS, dots};
 use crate::product::{Product, Right, Start, depth_blocks, panel_bytes};
-use crate::{Isa, Job, Matrix, PackedMatrix, Tile};
+use crate::{CompactMatrix, Isa, Job, Matrix, PackedMatrix, Tile};
 
 /// A batch axis of [`MatMul`]. Strides count elements; zero broadcasts.
 #[repr(C)]
@@ -25,6 +25,39 @@ pub enum Rhs<'a> {
     Strided(Matrix),
     /// The same matrix, of `k` by `n`, for the whole batch.
     Packed(&'a PackedMatrix),
+    /// As `Packed`.
+    Compact(&'a CompactMatrix),
+}
+
+impl Rhs<'_> {
+    /// The instruction set and the shape that it was packed for.
+    #[inline]
+    fn packed_for(self) -> Option<(Isa, [usize; 2])> {
+        match self {
+            Rhs::Strided(_) => None,
+            Rhs::Packed(b) => Some((b.isa, [b.k(), b.n()])),
+            Rhs::Compact(b) => Some((b.isa, [b.k, b.n])),
+        }
+    }
+
+    /// A block of matrix `index`, and the panel that is likely read after it.
+    #[inline]
+    pub(crate) fn block(
+        self,
+        index: usize,
+        rows: &Range<usize>,
+        cols: &Range<usize>,
+    ) -> (Right, Option<*const u8>) {
+        match self {
+            Rhs::Strided(b) => (Right::Strided(b.from(rows.start, cols.start)), None),
+            Rhs::Packed(b) => {
+                let panels = b.panels(index).from(0, cols.start >> b.isa.panel().trailing_zeros());
+                let next = panels.following(rows.end, b.k(), cols.len(), b.isa);
+                (Right::Panels(panels.from(rows.start, 0)), Some(next))
+            }
+            Rhs::Compact(b) => (Right::Compact(b, [rows.start, cols.start]), None),
+        }
+    }
 }
 
 /// `out[batch.., m, n] = a[batch.., m, k] * b[batch.., k, n]`, with `out` dense.
@@ -54,9 +87,9 @@ impl<'a> MatMul<'a> {
     /// Plans the job for about `threads` threads. A packed right side brings its own `isa`.
     #[inline]
     pub fn new(isa: Isa, mut operands: MatMulOperands<'a>, threads: usize) -> MatMul<'a> {
-        let (isa, packed) = match operands.b {
-            Rhs::Packed(b) => (b.isa, true),
-            Rhs::Strided(_) => (Isa::best(Some(isa)), false),
+        let (isa, packed) = match operands.b.packed_for() {
+            Some((isa, _)) => (isa, true),
+            None => (Isa::best(Some(isa)), false),
         };
         // Batch axes that share the right side are just more rows, if the left lies evenly.
         while let [outer @ .., axis] = operands.batch {
@@ -130,16 +163,8 @@ impl<'a> MatMul<'a> {
                 }
             };
         }
-        let first_panel = cols.start >> self.isa.panel().trailing_zeros();
         for depth in depth_blocks(k) {
-            let (b, next) = match b {
-                Rhs::Strided(b) => (Right::Strided(b.from(depth.start, cols.start)), None),
-                Rhs::Packed(b) => {
-                    let panels = b.panels(0).from(0, first_panel);
-                    let next = panels.following(depth.end, k, cols.len(), self.isa);
-                    (Right::Panels(panels.from(depth.start, 0)), Some(next))
-                }
-            };
+            let (b, next) = b.block(0, &depth, &cols);
             let product = Product {
                 rows,
                 cols: cols.len(),
@@ -158,7 +183,8 @@ impl<'a> MatMul<'a> {
     }
 }
 
-impl Job for MatMul<'_> {
+// SAFETY: each task has its own tile of the grid, and writes just that.
+unsafe impl Job for MatMul<'_> {
     #[inline]
     fn tasks(&self) -> usize {
         self.grid.tasks()
@@ -177,7 +203,7 @@ impl Job for MatMul<'_> {
     unsafe fn run(&self, task: usize, scratch: *mut u8) -> Tile {
         let MatMulOperands { batch, m, k, n, mut a, mut b, out } = self.operands;
         assert!(
-            !matches!(b, Rhs::Packed(b) if [b.k(), b.n()] != [k, n]),
+            b.packed_for().is_none_or(|(_, shape)| shape == [k, n]),
             "packed for another shape"
         );
         let (item, rows, cols) = self.grid.task(task);

@@ -1,5 +1,7 @@
 //! Packing: the right side of a product as panels, each two vectors wide and dense down its rows.
 
+use std::ops::Range;
+
 use crate::buffer::{AllocError, Buffer};
 use crate::isa::dispatch;
 use crate::matrix::step;
@@ -65,33 +67,66 @@ impl PackedMatrix {
         n: usize,
         width: Width,
     ) -> Result<PackedMatrix, AllocError> {
+        // SAFETY: the caller's promise, and all of it is filled.
+        unsafe {
+            let mut packed = PackedMatrix::unfilled(isa, k, n, width)?;
+            packed.fill(b, 0..k, 0..n);
+            Ok(packed)
+        }
+    }
+
+    /// Room for a matrix that is packed part by part.
+    ///
+    /// # Safety
+    ///
+    /// All of it is [filled](Self::fill) before a job reads it.
+    pub unsafe fn unfilled(
+        isa: Isa,
+        k: usize,
+        n: usize,
+        width: Width,
+    ) -> Result<PackedMatrix, AllocError> {
+        PackedMatrix::uninit(Isa::best(Some(isa)), 1, k, n, width)
+    }
+
+    /// Columns that are filled together number a multiple of this, but for the last.
+    pub const COLUMN_UNIT: usize = MAX_PANEL;
+
+    /// Packs `part` as these rows and columns.
+    ///
+    /// # Safety
+    ///
+    /// They are within the matrix, and that many elements of `part` are readable.
+    pub unsafe fn fill(&mut self, part: Matrix, rows: Range<usize>, cols: Range<usize>) {
         const STAGED_ROWS: usize = 128;
-        let packed = PackedMatrix::uninit(Isa::best(Some(isa)), 1, k, n, width)?;
-        let panel = packed.isa.panel();
+        if rows.is_empty() || cols.is_empty() {
+            return;
+        }
+        let panel = self.isa.panel();
         let mut staged = [0.0; STAGED_ROWS * MAX_PANEL];
-        let mut pack = |rows: std::ops::Range<usize>, index: usize| {
-            let (src, cols) = (b.from(rows.start, index * panel), panel.min(n - index * panel));
-            let dst = packed.panels(0).from(rows.start, index).ptr.cast_mut();
-            // SAFETY: the block lies within `b`, and fits both its panel and `staged`.
+        let mut pack = |block: Range<usize>, col: usize| {
+            let src = part.from(block.start - rows.start, col - cols.start);
+            let dst = self.panels(0).from(block.start, col / panel).ptr.cast_mut();
+            let cols = panel.min(cols.end - col);
+            // SAFETY: the block lies within `part`, and fits both its panel and `staged`.
             unsafe {
-                if width == Width::F32 {
-                    pack_panel(packed.isa, src, rows.len(), cols, dst.cast());
+                if self.width == Width::F32 {
+                    pack_panel(self.isa, src, block.len(), cols, dst.cast());
                 } else {
-                    pack_panel(packed.isa, src, rows.len(), cols, staged.as_mut_ptr());
-                    packed.narrow(staged.as_ptr(), dst, rows.len());
+                    pack_panel(self.isa, src, block.len(), cols, staged.as_mut_ptr());
+                    self.narrow(staged.as_ptr(), dst, block.len());
                 }
             }
         };
         // Read the source in about the order in which it lies.
-        let blocks = |rows| (0..k).step_by(rows).map(move |row| row..k.min(row + rows));
-        let panels = 0..n.div_ceil(panel);
-        if k == 0 || n == 0 {
-        } else if b.col_stride == 1 {
-            blocks(16).for_each(|rows| panels.clone().for_each(|index| pack(rows.clone(), index)));
+        let end = rows.end;
+        let blocks = |len| rows.clone().step_by(len).map(move |row| row..end.min(row + len));
+        let panels = cols.clone().step_by(panel);
+        if part.col_stride == 1 {
+            blocks(16).for_each(|block| panels.clone().for_each(|col| pack(block.clone(), col)));
         } else {
-            panels.for_each(|index| blocks(STAGED_ROWS).for_each(|rows| pack(rows, index)));
+            panels.for_each(|col| blocks(STAGED_ROWS).for_each(|block| pack(block, col)));
         }
-        Ok(packed)
     }
 
     /// Room for `count` matrices, to be filled before use.

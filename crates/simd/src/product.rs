@@ -6,7 +6,7 @@ use crate::microkernel::{Bounds, Stack, TILE_ROWS};
 use crate::pack::{Panels, pack_panel};
 use crate::vector::{MAX_PANEL, Vector};
 use crate::width::{F32, convert, with_width};
-use crate::{Isa, Matrix, Width};
+use crate::{CompactMatrix, Isa, Matrix, Width};
 
 /// The greatest depth of a block whose right side may have to be packed or widened.
 pub(crate) const MAX_DEPTH: usize = 512;
@@ -32,6 +32,8 @@ pub(crate) fn depth_blocks(depth: usize) -> impl Iterator<Item = std::ops::Range
 pub(crate) enum Right {
     Panels(Panels),
     Strided(Matrix),
+    /// From this row and column on.
+    Compact(*const CompactMatrix, [usize; 2]),
 }
 
 /// What the sums of a product start from.
@@ -114,6 +116,13 @@ impl Product {
                     Right::Strided(b) => {
                         let cols = cols.min(panel);
                         pack_panel(isa, b.from(0, col), depth, cols, scratch);
+                        stack.run::<V>(rows, cols);
+                        col += cols;
+                        continue;
+                    }
+                    Right::Compact(b, [row, first]) => {
+                        let cols = cols.min(panel);
+                        (*b).widen(row..row + depth, first + col, scratch);
                         stack.run::<V>(rows, cols);
                         col += cols;
                         continue;

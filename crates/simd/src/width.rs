@@ -19,6 +19,19 @@ impl Width {
     pub fn bytes(self) -> usize {
         if self == Width::F32 { 4 } else { 2 }
     }
+
+    /// Whether it keeps every bit of the `f32` weights in these bytes.
+    pub fn holds(self, bytes: &[u8]) -> bool {
+        let (weights, len) = (bytes.as_ptr().cast(), bytes.len() / size_of::<f32>());
+        // SAFETY: the bytes hold this many elements, and `best` vouches for the instruction set.
+        unsafe {
+            dispatch!(Isa::best(None), V => match self {
+                Width::F32 => true,
+                Width::Bf16 => is_exact::<V, Bf16>(weights, len),
+                Width::F16 => is_exact::<V, F16>(weights, len),
+            })
+        }
+    }
 }
 
 /// A [`Width`] as a type: how it holds a row of a panel. Unsafe as [`Vector`]'s loads and stores.
@@ -143,26 +156,5 @@ unsafe fn is_exact<V: Vector, W: Stored>(src: *const f32, len: usize) -> bool {
 
 /// The narrowest width that keeps every bit of the `f32` weights in these bytes.
 pub fn narrowest_of(bytes: &[u8]) -> Width {
-    // SAFETY: the bytes hold this many elements.
-    unsafe { narrowest(bytes.as_ptr().cast(), bytes.len() / size_of::<f32>()) }
-}
-
-/// The narrowest width that keeps every bit of `len` weights.
-///
-/// # Safety
-///
-/// `ptr` points to `len` elements, aligned or not.
-pub unsafe fn narrowest(ptr: *const f32, len: usize) -> Width {
-    // SAFETY: the caller vouches for the elements, and `best` for the instruction set.
-    unsafe {
-        dispatch!(Isa::best(None), V => {
-            if is_exact::<V, Bf16>(ptr, len) {
-                Width::Bf16
-            } else if is_exact::<V, F16>(ptr, len) {
-                Width::F16
-            } else {
-                Width::F32
-            }
-        })
-    }
+    [Width::Bf16, Width::F16].into_iter().find(|width| width.holds(bytes)).unwrap_or(Width::F32)
 }

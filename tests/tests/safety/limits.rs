@@ -167,7 +167,10 @@ fn huge_sizes_are_refused_before_anything_is_allocated() {
 fn endless(graph: &mut GraphBuilder, x: Value) -> Value {
     let body = graph.subgraph(|graph| {
         graph.input("trip", DType::I64, [0; 0]);
-        [graph.input("go", DType::Bool, [0; 0]), graph.input("state", DType::F32, ["n"])]
+        let (go, state) =
+            (graph.input("go", DType::Bool, [0; 0]), graph.input("x", DType::F32, ["n"]));
+        // A loop that changes nothing would be optimized away.
+        [go, graph.op("Neg", [state])]
     });
     graph.node("Loop", [None, None, Some(x)]).attribute("body", body).output()
 }

@@ -37,10 +37,17 @@ pub fn evaluate(op: &Op, operands: &[&Tensor], ty: &Type) -> Result<Option<Tenso
         (Op::Constant(tensor), _) => tensor.clone(),
         (Op::Input(_) | Op::Conv(_) | Op::Attention { .. } | Op::Measure(_), _)
         | (Op::Host(_) | Op::If(_) | Op::Loop(_) | Op::Result(_), _) => return Ok(None),
+        (Op::Update(update), _) => return evaluate(&update.copying(), operands, ty),
         _ if shape.contains(&0) => Tensor::from_bytes(ty.dtype, shape, Vec::new())?,
         (Op::Dims(_, dims), _) => {
             let Some(elements) = constants(&mut dims.iter()) else { return Ok(None) };
             Tensor::new(shape, elements)?
+        }
+        (Op::Decode(encoding), _) => {
+            let mut weights = vec![0.0; encoding.count()];
+            let operands: Vec<_> = operands.iter().map(|operand| operand.view()).collect();
+            encoding.decode(&operands, 0, &mut weights);
+            Tensor::new(shape, weights)?
         }
         (Op::Iota(_), _) => Tensor::vector((0..shape[0] as i64).collect()),
         (Op::Reshape(_), [x]) => x.reshape(shape)?,

@@ -2,7 +2,7 @@
 
 use pellucid_tensor::DType;
 
-use crate::{Func, Math, Op, Reduction};
+use crate::{Func, Math, Op, Reduction, Update};
 
 /// Defines `name` and its inverse from one list.
 macro_rules! names {
@@ -51,6 +51,7 @@ impl Op {
         match self {
             Self::Input(_) => "input",
             Self::Constant(_) => "constant",
+            Self::Decode(_) => "decode",
             Self::Dims(..) => "dims",
             Self::Iota(_) => "iota",
             Self::Map(func) => func.name(),
@@ -63,6 +64,8 @@ impl Op {
             Self::Pad(_) => "pad",
             Self::Gather(_) => "gather",
             Self::Scatter(_) => "scatter",
+            Self::Update(Update::Append(_)) => "append",
+            Self::Update(Update::Rows(_)) => "update_rows",
             Self::Reduce(..) => "reduce",
             Self::Softmax(_) => "softmax",
             Self::Normalize { .. } => "normalize",

@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 
 use super::scanner::{ParseError, Parsed, Scanner};
 use crate::{
-    Conv, Func, Graph, Host, If, KernelId, Location, Loop, Math, Node, NodeId, Op, Program,
-    Reduction, Span, Type, Window,
+    Conv, Encoding, Format, Func, Graph, Host, If, KernelId, Location, Loop, Math, Node, NodeId,
+    Op, Program, Reduction, Span, Type, Update, Window,
 };
 
 impl FromStr for Graph {
@@ -84,6 +84,11 @@ fn op(s: &mut Scanner, kind: &str, declared: Option<&Type>) -> Parsed<Op> {
             let (ty, shape) = (typed(s)?, fixed(s)?);
             Op::Constant(constant(s, ty, &shape)?)
         }
+        "decode" => {
+            let (shape, name) = (fixed(s)?, s.string()?);
+            let format = Format::named(&name).ok_or_else(|| s.error("expected a known format"))?;
+            Op::Decode(Box::new(Encoding { format, shape, parameters: s.list(Scanner::literal)? }))
+        }
         "dims" => Op::Dims(fixed(s)?, s.list(Scanner::dim)?),
         "iota" => Op::Iota(s.dim()?),
         "cast" => Op::Map(Func::Cast(s.dtype()?)),
@@ -99,6 +104,8 @@ fn op(s: &mut Scanner, kind: &str, declared: Option<&Type>) -> Parsed<Op> {
         "pad" => Op::Pad(pads(s)?),
         "gather" => Op::Gather(s.literal()?),
         "scatter" => Op::Scatter(s.after("with", reduction)?),
+        "append" => Op::Update(Update::Append(s.literal()?)),
+        "update_rows" => Op::Update(Update::Rows(s.after("with", reduction)?)),
         "reduce" => Op::Reduce(reduction(s)?, axes(s)?),
         "softmax" => Op::Softmax(s.literal()?),
         "normalize" => Op::Normalize {

@@ -90,6 +90,10 @@ fn write_parameters(f: &mut Formatter<'_>, op: &Op) -> fmt::Result {
         Op::Input(_) | Op::IntMatMul | Op::Scatter(None) => Ok(()),
         Op::Constant(tensor) => write_elements(f, tensor),
         Op::Dims(_, dims) | Op::Reshape(dims) | Op::Expand(dims) => write!(f, " {}", list(dims)),
+        Op::Decode(encoding) => {
+            write!(f, " {:?} {}", encoding.format.name, list(&encoding.parameters))
+        }
+        Op::Update(update) => write_parameters(f, &update.copying()),
         Op::Iota(len) => write!(f, " {len}"),
         Op::Map(func) => func.target().map_or(Ok(()), |dtype| write!(f, " {dtype}")),
         Op::Transpose(permutation) => write!(f, " {}", list(permutation)),

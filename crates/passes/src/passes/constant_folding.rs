@@ -6,6 +6,7 @@ use crate::Declined::NoMatch;
 use crate::constants::{computed, element_count, materialize, stored, views};
 use crate::pass::{only_if, require};
 use crate::pattern::has_one_reader;
+use crate::weights::is_read_as_weights;
 use crate::{Draft, Outcome, Pass};
 
 pub const PASS: Pass = Pass::sweeping(
@@ -32,6 +33,8 @@ fn rule(graph: &Graph, id: NodeId, budget: &mut usize) -> Outcome {
     ))?;
     only_if(node.op.results().is_none())?;
     let weights: Vec<_> = node.inputs.iter().map(|&input| stored(graph, input)).try_collect()?;
+    let stays_encoded = matches!(node.op, Op::Decode(_)) && is_read_as_weights(graph, id);
+    only_if(!stays_encoded)?;
     let len = element_count(graph, id)?;
     only_if(!node.op.is_view() || len <= LARGEST_VIEW)?;
 

@@ -2,9 +2,10 @@ use pellucid_ir::{Graph, NodeId, Op};
 use pellucid_tensor::Dim;
 
 use crate::Declined::NoMatch;
-use crate::constants::{is_finite, splat, stored};
+use crate::constants::{is_finite, splat};
 use crate::pass::require;
 use crate::pattern::operands;
+use crate::weights::decoded;
 use crate::{Draft, Outcome, Pass};
 
 pub const PASS: Pass =
@@ -19,7 +20,8 @@ fn rule(graph: &Graph, id: NodeId) -> Outcome {
     let none = |pad: &(Dim, Dim)| *pad == (Dim::ZERO, Dim::ZERO);
     require(pads[..2].iter().all(none), "the batch or the channels are padded")?;
     // A convolution may skip its own padding, whereas zero times an infinity is NaN.
-    require(stored(graph, inputs[1]).is_ok_and(is_finite), "the weights may not be finite")?;
+    let finite = decoded(graph, inputs[1]).is_ok_and(|weights| is_finite(&weights));
+    require(finite, "the weights may not be finite")?;
     let mut conv = conv.clone();
     for (own, (before, after)) in conv.pads.iter_mut().zip(&pads[2..]) {
         *own = (&own.0 + before, &own.1 + after);

@@ -2,8 +2,9 @@ use pellucid_ir::{Graph, NodeId, Op, Window};
 use pellucid_simd::winograd_tile;
 
 use crate::Declined::{Because, NoMatch};
-use crate::constants::{is_finite, stored};
+use crate::constants::is_finite;
 use crate::pass::{only_if, require};
+use crate::weights::decoded;
 use crate::{Draft, Outcome, Pass};
 
 pub const PASS: Pass =
@@ -14,12 +15,13 @@ fn rule(graph: &Graph, id: NodeId) -> Outcome {
     let Op::Conv(conv) = &node.op else { return Err(NoMatch) };
     only_if(conv.windows == [Window { size: 3, stride: 1, dilation: 1 }; 2] && conv.groups == 1)?;
     only_if(conv.winograd.is_none())?;
-    let weights = stored(graph, node.inputs[1]).or(Err(Because("the weights are not constant")))?;
+    let weights =
+        decoded(graph, node.inputs[1]).or(Err(Because("the weights are not constant")))?;
     let shape = graph[node.inputs[1]].ty.fixed_shape().ok_or(NoMatch)?;
     let (height, width) = (node.ty.shape[2].as_usize(), node.ty.shape[3].as_usize());
     let tile = winograd_tile(shape[1], shape[0], height, width);
     require(tile.is_some(), "the direct algorithm is as fast at these sizes")?;
-    require(is_finite(weights), "a weight is not finite")?;
+    require(is_finite(&weights), "a weight is not finite")?;
     let mut conv = conv.clone();
     conv.winograd = tile;
     Draft::new(graph).finish_with(Op::Conv(conv), &node.inputs)

@@ -10,3 +10,4 @@ mod nan;
 mod switches;
 mod taps;
 mod tracer;
+mod weights;

@@ -1,21 +1,17 @@
-//! Calls generated code on one thread or on all, and feeds it tiles.
+//! One call of generated code, with the microkernel that gives it its tiles.
 
-use std::ffi::c_void;
-use std::ops::Range;
-use std::sync::OnceLock;
-
-use pellucid_codegen::{Code, Fault};
+use pellucid_codegen::Fault;
 use pellucid_ir::Func;
+use pellucid_microkernel::{self as microkernel, Call, Ready, Runner, Weights};
+use pellucid_schedule::{Launch, MicrokernelCall, Packable, Packing, Tiles};
 use pellucid_simd::{Job, Tile};
-use pellucid_source::{Interrupt, Interrupted, LimitError};
+use pellucid_source::LimitError;
+use std::sync::Arc;
 
-use super::Machine;
-use super::pool::Share;
-use crate::Error;
-use crate::schedule::{Launch, Tiles};
-
-/// Multiply-adds below which waking another thread costs more than it saves.
-const LEAST_SHARED_WORK: usize = 1 << 17;
+use super::machine::Machine;
+use super::tiles::{Epilogue, LEAST_SHARED_WORK, Stop, Workers};
+use super::workspace::Workspace;
+use crate::error::Error;
 
 /// About how many multiply-adds one expression of generated code costs, for one element.
 const EXPRESSION_COST: usize = 2;
@@ -23,17 +19,144 @@ const EXPRESSION_COST: usize = 2;
 /// Columns in a tile, so that its strips stay in the first-level cache.
 const WIDEST_TILE: usize = 1024;
 
+pub fn launch(machine: &mut Machine<'_, '_>, launch: &Launch) -> Result<(), Error> {
+    let [rows, depth, columns] =
+        [launch.rows, launch.depth, launch.columns].map(|x| machine.size(x));
+    let (linked, context) = (machine.linked, machine.context);
+    let code = &*linked.code[launch.nest];
+    if rows == 0 || columns == 0 && !code.nest.reduces_columns {
+        return Ok(());
+    }
+    let packed_now = match &launch.tiles {
+        Tiles::Microkernel(call) if linked.ready[call.packing].is_none() => {
+            Some(pack(machine, &linked.schedule.packings[call.packing])?)
+        }
+        _ => None,
+    };
+
+    let Workspace { frame, arguments, memory, shares, .. } = &mut *machine.space;
+    arguments.clear();
+    arguments.extend(launch.arguments.iter().map(|&[a, b]| frame[a].wrapping_add(frame[b])));
+    let mut epilogue = Epilogue { code, arguments, width: columns };
+    let mut workers = Workers { pool: context.pool, interrupt: context.interrupt, memory, shares };
+    let outcome = match &launch.tiles {
+        Tiles::Microkernel(call) => {
+            let MicrokernelCall { packing, operands, result, sizes, bounds } = &**call;
+            let ready = packed_now.as_ref().or(linked.ready[*packing].as_ref());
+            let ready = ready.ok_or(microkernel::Error::Unsuited)?;
+            let (isa, threads, result) =
+                (context.isa, context.pool.threads(), result.within(frame));
+            let call = Call { frame, operands, result, sizes, bounds: *bounds, isa, threads };
+            let mut phases = Phases { workers, epilogue, stop: None };
+            // SAFETY: the schedule laid out the call as its microkernel needs, and its checks held.
+            let outcome = unsafe { ready.run(&call, &mut phases) };
+            outcome.map_err(|error| phases.stop.unwrap_or_else(|| Error::from(error).into()))
+        }
+        tiles @ (Tiles::Independent | Tiles::Ordered) => {
+            if code.nest.columns.is_none() {
+                epilogue.width = columns.min(WIDEST_TILE);
+            }
+            let cost = depth.saturating_mul(code.nest.exprs.len() * EXPRESSION_COST);
+            let cost = if matches!(tiles, Tiles::Ordered) { 0 } else { cost };
+            let grid = Grid::new(rows, columns, epilogue.width, cost);
+            // Nothing interrupts a tile, and a broadcast can make one of any length from no memory.
+            let elements = grid.height.saturating_mul(grid.width.max(1)).saturating_mul(depth);
+            LimitError::check("run_memory", context.limits.run_memory, elements)?;
+            // SAFETY: the schedule made these arguments with the code, for this many rows and columns.
+            unsafe { workers.run(&grid, Some(epilogue)) }
+        }
+    };
+    outcome.map_err(|stop| match stop {
+        Stop::Fault(fault) => explain(machine, launch, fault),
+        Stop::Error(error) => *error,
+    })
+}
+
+/// Packs weights that are not constants.
+fn pack(machine: &Machine<'_, '_>, packing: &Packing) -> Result<Arc<dyn Ready>, Error> {
+    let Packable::Computed(operands) = &packing.weights else {
+        return Err(Error::internal("constant weights that were not packed"));
+    };
+    // SAFETY: they are operands of the running step, and are copied at once.
+    let copy =
+        |operand| machine.to_tensor(&unsafe { machine.operand(operand) }).map(Weights::whole);
+    let weights = operands.iter().map(copy).collect::<Result<Vec<_>, _>>()?;
+    Ok(packing.microkernel.pack(machine.context.isa, &weights)?)
+}
+
+fn explain(machine: &Machine<'_, '_>, launch: &Launch, fault: Fault) -> Error {
+    let Fault { expr, operands: [left, right] } = fault;
+    match launch.faults.iter().find(|(failing, ..)| *failing == expr) {
+        Some(&(_, Func::WrapIndex, handle)) => machine.index_error(handle, left, right),
+        division => {
+            let handle = division.and_then(|&(.., handle)| handle);
+            machine.error(handle, format!("integer division of {left} by zero"))
+        }
+    }
+}
+
+/// Runs the jobs of one call of a microkernel.
+struct Phases<'a> {
+    workers: Workers<'a>,
+    epilogue: Epilogue<'a>,
+    stop: Option<Stop>,
+}
+
+impl Phases<'_> {
+    fn note<T>(&mut self, outcome: Result<T, Stop>) -> Result<T, microkernel::Error> {
+        outcome.map_err(|stop| {
+            self.stop = Some(stop);
+            microkernel::Error::Stopped
+        })
+    }
+}
+
+impl Runner for Phases<'_> {
+    fn shared(&mut self, bytes: usize) -> Result<*mut u8, microkernel::Error> {
+        let memory = self.workers.memory.shared(bytes);
+        self.note(memory.map_err(Stop::from))
+    }
+
+    unsafe fn prepare(&mut self, job: &dyn Job) -> Result<(), microkernel::Error> {
+        // SAFETY: the caller's promise is the same.
+        let outcome = unsafe { self.workers.run(job, None) };
+        self.note(outcome)
+    }
+
+    unsafe fn finish(&mut self, job: &dyn Job) -> Result<(), microkernel::Error> {
+        // SAFETY: the job's output is the call's result, for which the epilogue was scheduled.
+        let outcome = unsafe { self.workers.run(job, Some(self.epilogue)) };
+        self.note(outcome)
+    }
+}
+
 /// A nest that has no microkernel, cut into tiles.
 struct Grid {
     rows: usize,
     columns: usize,
     height: usize,
     width: usize,
+    /// The tiles in a row of tiles.
     across: usize,
     work: usize,
 }
 
-impl Job for Grid {
+impl Grid {
+    /// `cost` is the work for one element. With none, a tile has all the rows.
+    #[inline]
+    fn new(rows: usize, columns: usize, width: usize, cost: usize) -> Self {
+        let across = if width == columns { 1 } else { columns.div_ceil(width) };
+        let work = rows.saturating_mul(columns).saturating_mul(cost);
+        let height = match work < LEAST_SHARED_WORK {
+            true => rows,
+            false => (LEAST_SHARED_WORK / 2).div_ceil(width.saturating_mul(cost)),
+        };
+        Self { rows, columns, height, width, across, work }
+    }
+}
+
+// SAFETY: the tiles are the cells of a grid over the rows and columns, and a task writes nothing.
+unsafe impl Job for Grid {
     fn tasks(&self) -> usize {
         self.rows.div_ceil(self.height).saturating_mul(self.across)
     }
@@ -53,151 +176,5 @@ impl Job for Grid {
         let (row_end, col_end) =
             (self.rows.min(row_start + self.height), self.columns.min(col_start + self.width));
         Tile { row_start, row_end, col_start, col_end }
-    }
-}
-
-/// One thread's source of tiles.
-struct Feed<'a> {
-    job: &'a dyn Job,
-    /// The tasks of a thread that works alone.
-    alone: Range<usize>,
-    /// Otherwise those of all threads. It finishes its own share, then helps with the others'.
-    shares: &'a [Share],
-    thread: usize,
-    scratch: *mut u8,
-    tile: Tile,
-    /// What may end the run between two tiles, and where it is noted that it did.
-    interrupt: Option<(&'a Interrupt, &'a OnceLock<Interrupted>)>,
-}
-
-unsafe extern "C" fn next_tile(feed: *mut c_void) -> *const Tile {
-    // SAFETY: generated code passes back the feed that `work` gave it.
-    let feed = unsafe { &mut *feed.cast::<Feed<'_>>() };
-    if let Some((interrupt, noted)) = feed.interrupt
-        && let Err(why) = interrupt.check()
-    {
-        noted.get_or_init(|| why);
-        return std::ptr::null();
-    }
-    let (others, own) = feed.shares.split_at(feed.thread);
-    let Some(task) = feed.alone.next().or_else(|| own.iter().chain(others).find_map(Share::claim))
-    else {
-        return std::ptr::null();
-    };
-    // SAFETY: each task is claimed once, and `run_job` laid out the scratch. The job's operands
-    // are live buffers of the sizes that the graph's types and checks guarantee.
-    feed.tile = unsafe { feed.job.run(task, feed.scratch) };
-    &raw const feed.tile
-}
-
-/// # Safety
-/// `arguments` are those that `code` was compiled for. `scratch` is this thread's, with room for
-/// the code's and, `split` bytes on, for the job's.
-unsafe fn work(
-    code: &Code,
-    arguments: &[i64],
-    scratch: *mut u8,
-    split: usize,
-    mut feed: Feed<'_>,
-) -> Option<Fault> {
-    // SAFETY: the caller's promise. A job may remember what it packed in its first line.
-    unsafe {
-        feed.scratch = scratch.add(split);
-        feed.scratch.write_bytes(0, 64);
-        let status = (code.entry)(arguments.as_ptr(), scratch, next_tile, (&raw mut feed).cast());
-        (status != 0).then(|| scratch.cast::<Fault>().read())
-    }
-}
-
-impl Machine<'_, '_> {
-    pub(super) fn launch(&mut self, launch: &Launch) -> Result<(), Error> {
-        let [rows, depth, columns] =
-            [launch.rows, launch.depth, launch.columns].map(|size| self.space.frame[size] as usize);
-        let nest = &launch.code.nest;
-        if rows == 0 || columns == 0 && !nest.reduces_columns {
-            return Ok(());
-        }
-        if let Tiles::Microkernel(microkernel) = &launch.tiles {
-            return self.microkernel(launch, microkernel, columns);
-        }
-        let width = if nest.columns.is_some() { columns } else { columns.min(WIDEST_TILE) };
-        let across = if width == columns { 1 } else { columns.div_ceil(width) };
-        let cost = depth.saturating_mul(nest.exprs.len() * EXPRESSION_COST);
-        let work = match launch.tiles {
-            Tiles::Independent => rows.saturating_mul(columns).saturating_mul(cost),
-            _ => 0,
-        };
-        let height = match work < LEAST_SHARED_WORK {
-            true => rows,
-            false => (LEAST_SHARED_WORK / 2).div_ceil(width.saturating_mul(cost)),
-        };
-        // Nothing interrupts a tile, and a broadcast can make one of any length from no memory.
-        let elements = height.saturating_mul(width.max(1)).saturating_mul(depth);
-        LimitError::check("run_memory", self.context.limits.run_memory, elements)?;
-        self.run_job(launch, &Grid { rows, columns, height, width, across, work }, width)
-    }
-
-    /// No tile of `job` has more than `width` columns.
-    pub(super) fn run_job(
-        &mut self,
-        launch: &Launch,
-        job: &dyn Job,
-        width: usize,
-    ) -> Result<(), Error> {
-        let (code, tasks, pool) = (&*launch.code, job.tasks(), self.context.pool);
-        let threads = if tasks > 1 && job.work() >= LEAST_SHARED_WORK { pool.threads() } else { 1 };
-        let split = code.scratch_bytes(width);
-        let each = split.saturating_add(job.scratch_bytes() | 63).saturating_add(1);
-        let scratch = self.space.scratch(each.saturating_mul(threads))? as usize;
-        let space = &mut *self.space;
-        space.arguments.clear();
-        space.arguments.extend(
-            launch.arguments.iter().map(|&[a, b]| space.frame[a].wrapping_add(space.frame[b])),
-        );
-
-        let (arguments, interrupted) = (&space.arguments[..], OnceLock::new());
-        let interrupt = self.context.interrupt.map(|interrupt| (interrupt, &interrupted));
-        let on_thread = |thread: usize, alone, shares| {
-            let feed = Feed {
-                job,
-                alone,
-                shares,
-                thread,
-                scratch: std::ptr::null_mut(),
-                tile: Tile::default(),
-                interrupt,
-            };
-            // SAFETY: the schedule made these arguments with the code; the scratch was just sized.
-            unsafe { work(code, arguments, (scratch + thread * each) as *mut u8, split, feed) }
-        };
-        let fault = if threads == 1 {
-            on_thread(0, 0..tasks, &[])
-        } else {
-            Share::divide(&mut space.shares, tasks);
-            let (shares, fault) = (&space.shares[..], OnceLock::new());
-            pool.run(&|thread| {
-                if let Some(found) = on_thread(thread, 0..0, shares) {
-                    fault.get_or_init(|| found);
-                }
-            });
-            fault.into_inner()
-        };
-        interrupted.into_inner().map_or(Ok(()), Err)?;
-        fault.map_or(Ok(()), |fault| Err(self.explain(launch, fault)))
-    }
-
-    fn explain(&self, launch: &Launch, Fault { expr, operands: [a, b] }: Fault) -> Error {
-        match launch.faults.iter().find(|fault| fault.0 == expr) {
-            Some(&(_, Func::WrapIndex, handle)) => self.error(
-                handle,
-                format!(
-                    "expected an index from {} to {}, found {a}",
-                    -i128::from(b),
-                    i128::from(b) - 1
-                ),
-            ),
-            other => self
-                .error(other.and_then(|fault| fault.2), format!("integer division of {a} by zero")),
-        }
     }
 }

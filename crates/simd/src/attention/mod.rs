@@ -400,7 +400,8 @@ impl AttentionOperands<'_> {
     }
 }
 
-impl Job for Attention<'_> {
+// SAFETY: each task has its own tile of the grid, and writes just that.
+unsafe impl Job for Attention<'_> {
     fn tasks(&self) -> usize {
         self.items.saturating_mul(self.queries.count)
     }

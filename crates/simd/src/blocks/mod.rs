@@ -144,7 +144,8 @@ impl<'a> BlockMatMul<'a> {
     }
 }
 
-impl Job for BlockMatMul<'_> {
+// SAFETY: each task has its own tile of the grid, and writes just that.
+unsafe impl Job for BlockMatMul<'_> {
     fn tasks(&self) -> usize {
         self.grid.tasks()
     }

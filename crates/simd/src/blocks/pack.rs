@@ -12,7 +12,7 @@ use crate::isa::dispatch;
 use crate::pack::pack_columns;
 use crate::vector::{Lanes, MAX_PANEL, Vector, kernel, prefetch};
 use crate::width::{F32, Stored, convert, with_width};
-use crate::{Isa, Width, narrowest};
+use crate::{Isa, Width, narrowest_of};
 
 /// A `k` by `n` matrix whose columns are cut into blocks. A weight is `(level - zero) * scale`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -103,8 +103,7 @@ impl PackedBlocks {
         assert!(each_block(scales) && zeros.is_none_or(each_block), "one for each block");
         let zeros = zeros.filter(|zeros| zeros.iter().any(|&zero| zero != middle(bits)));
 
-        // SAFETY: a slice has its elements.
-        let width = |numbers: &[f32]| unsafe { narrowest(numbers.as_ptr(), numbers.len()) };
+        let width = |numbers: &[f32]| narrowest_of(bytemuck::cast_slice(numbers));
         let (panel, scale_width, zero_width) = (isa.panel(), width(scales), zeros.map(width));
         let zeros_at = panel * scale_width.bytes();
         let words_at = zeros_at + panel * zero_width.map_or(0, Width::bytes);

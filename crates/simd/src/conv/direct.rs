@@ -7,9 +7,9 @@ use crate::buffer::{AllocError, Buffer};
 use crate::isa::dispatch;
 use crate::job::{Grid, Split};
 use crate::pack::pack_panel;
-use crate::product::{MAX_DEPTH, Product, Right, Start, depth_blocks, panel_bytes};
+use crate::product::{MAX_DEPTH, Product, Start, depth_blocks, panel_bytes};
 use crate::vector::{MAX_LANES, Vector, kernel, opaque};
-use crate::{Isa, Matrix, PackedMatrix, Tile, Width};
+use crate::{Isa, Matrix, PackedMatrix, Rhs, Tile, Width};
 
 /// Fills the panel `dst` with `cols` output channels from `first`, a row for each input channel
 /// and tap, in that order.
@@ -108,12 +108,7 @@ pub(super) fn scratch_bytes(conv: &Conv) -> usize {
     panel_bytes(depth) + 4 * patches
 }
 
-pub(super) unsafe fn run(
-    conv: &Conv,
-    weights: &PackedMatrix,
-    task: usize,
-    scratch: *mut u8,
-) -> Tile {
+pub(super) unsafe fn run(conv: &Conv, weights: Rhs, task: usize, scratch: *mut u8) -> Tile {
     let (shape, ConvOperands { input, bias, bounds, out, .. }) = (conv.shape, conv.operands);
     let (_, pixels, cols) = conv.grid.task(task);
     let (outputs, all_depth) = (shape.group_outputs(), shape.depth());
@@ -122,7 +117,6 @@ pub(super) unsafe fn run(
     let patches = Matrix::dense(patches, patch_stride(all_depth.min(MAX_DEPTH)));
     for group in groups.clone() {
         let (first_in, first_out) = (group * shape.group_inputs(), group * outputs + cols.start);
-        let panels = weights.panels(group).from(0, cols.start / conv.isa.panel());
         for depth in depth_blocks(all_depth) {
             let a = if is_pointwise(conv) {
                 Matrix::dense(input, shape.in_channels).from(pixels.start, first_in + depth.start)
@@ -131,12 +125,13 @@ pub(super) unsafe fn run(
                 unsafe { gather(conv, pixels.clone(), first_in, depth.clone(), patches) };
                 patches
             };
+            let (b, next) = weights.block(group, &depth, &cols);
             let product = Product {
                 rows: pixels.len(),
                 cols: cols.len(),
                 depth: depth.len(),
                 a,
-                b: Right::Panels(panels.from(depth.start, 0)),
+                b,
                 c: out.wrapping_add(pixels.start * shape.out_channels + first_out),
                 c_stride: shape.out_channels as isize,
                 start: match depth.start {
@@ -145,7 +140,7 @@ pub(super) unsafe fn run(
                     _ => Start::Output,
                 },
                 bounds: bounds.filter(|_| depth.end == all_depth),
-                next: Some(panels.following(depth.end, all_depth, cols.len(), conv.isa)),
+                next,
             };
             // SAFETY: the block lies within the operands, and the scratch begins with a panel.
             unsafe { product.run(conv.isa, scratch.cast()) };

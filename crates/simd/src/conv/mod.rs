@@ -7,7 +7,7 @@ mod winograd;
 use crate::buffer::{AllocError, Buffer};
 use crate::job::{Grid, product};
 use crate::matrix::step;
-use crate::{Bounds, Isa, Job, PackedMatrix, Tile, Width};
+use crate::{Bounds, CompactMatrix, Isa, Job, PackedMatrix, Rhs, Tile, Width};
 
 pub use winograd::winograd_tile;
 
@@ -70,6 +70,8 @@ pub struct PackedConv {
 enum Packed {
     /// A matrix for each group, with a row for each tap and input channel.
     Direct(PackedMatrix),
+    /// As `Direct`, for one group.
+    Compact(CompactMatrix),
     Depthwise(Buffer),
     Winograd(winograd::Transformed),
 }
@@ -124,6 +126,13 @@ impl PackedConv {
         Ok(PackedConv { isa, shape, weights })
     }
 
+    /// A convolution of one group, whose matrix has a row for each tap and input channel.
+    pub fn compact(shape: ConvShape, matrix: CompactMatrix) -> PackedConv {
+        let expected = (1, shape.depth(), shape.out_channels);
+        assert!((shape.groups, matrix.k, matrix.n) == expected, "weights of another shape");
+        PackedConv { isa: matrix.isa, shape, weights: Packed::Compact(matrix) }
+    }
+
     /// The shape that it was packed for.
     pub fn shape(&self) -> &ConvShape {
         &self.shape
@@ -133,6 +142,7 @@ impl PackedConv {
     pub fn bytes(&self) -> usize {
         match &self.weights {
             Packed::Direct(matrix) => matrix.bytes(),
+            Packed::Compact(matrix) => matrix.k * matrix.n,
             Packed::Depthwise(buffer) => buffer.bytes(),
             Packed::Winograd(weights) => weights.matrices.bytes(),
         }
@@ -181,7 +191,7 @@ impl<'a> Conv<'a> {
     pub fn new(packed: &'a PackedConv, operands: ConvOperands, threads: usize) -> Conv<'a> {
         let PackedConv { isa, ref shape, ref weights } = *packed;
         let grid = match weights {
-            Packed::Direct(_) => direct::grid(isa, shape, &operands, threads),
+            Packed::Direct(_) | Packed::Compact(_) => direct::grid(isa, shape, &operands, threads),
             Packed::Depthwise(_) => depthwise::grid(shape, &operands, threads),
             Packed::Winograd(weights) => {
                 winograd::grid(isa, shape, &operands, weights.tile, threads)
@@ -213,14 +223,15 @@ impl<'a> Conv<'a> {
     }
 }
 
-impl Job for Conv<'_> {
+// SAFETY: each task has its own tile of the grid, and writes just that.
+unsafe impl Job for Conv<'_> {
     fn tasks(&self) -> usize {
         self.grid.tasks()
     }
 
     fn scratch_bytes(&self) -> usize {
         match self.weights {
-            Packed::Direct(_) => direct::scratch_bytes(self),
+            Packed::Direct(_) | Packed::Compact(_) => direct::scratch_bytes(self),
             Packed::Depthwise(_) => depthwise::scratch_bytes(self),
             Packed::Winograd(weights) => winograd::scratch_bytes(self, weights.tile),
         }
@@ -234,7 +245,8 @@ impl Job for Conv<'_> {
         // SAFETY: the caller's promise is the same.
         unsafe {
             match self.weights {
-                Packed::Direct(weights) => direct::run(self, weights, task, scratch),
+                Packed::Direct(weights) => direct::run(self, Rhs::Packed(weights), task, scratch),
+                Packed::Compact(weights) => direct::run(self, Rhs::Compact(weights), task, scratch),
                 Packed::Depthwise(weights) => depthwise::run(self, weights, task, scratch),
                 Packed::Winograd(weights) => winograd::run(self, weights, task, scratch),
             }

@@ -110,7 +110,8 @@ fn squared_length(block: &[u8; BLOCK], zero: u8) -> i32 {
     lower.max(upper)
 }
 
-impl Job for IntMatMul<'_> {
+// SAFETY: each task has its own tile of the grid, and writes just that.
+unsafe impl Job for IntMatMul<'_> {
     fn tasks(&self) -> usize {
         self.grid.tasks()
     }

@@ -72,6 +72,9 @@ impl Vector for Avx512 {
         #[unsafe] fn load_f16(src: *const u16) -> Self {
             Self(_mm512_cvtph_ps(_mm256_loadu_si256(src.cast())))
         }
+        #[unsafe] fn load_i8(src: *const i8) -> Self {
+            Self(_mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(src.cast()))))
+        }
         #[unsafe] fn load_columns(rows: *const *const f32, at: usize) -> [Self; 4] {
             let (a, b) = (Self::quads(rows, at), Self::quads(rows.add(1), at));
             let (c, d) = (Self::quads(rows.add(2), at), Self::quads(rows.add(3), at));

@@ -171,6 +171,19 @@ pub(crate) trait Vector: Lanes {
         self.dot_bytes(a, b)
     }
 
+    /// Loads a vector of `i8`, as `f32`.
+    #[inline(always)]
+    unsafe fn load_i8(src: *const i8) -> Self {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: the caller vouches for the elements, and `lanes` holds any vector.
+        unsafe {
+            for i in 0..Self::LANES {
+                lanes[i] = (*src.add(i)).into();
+            }
+            Self::load(lanes.as_ptr())
+        }
+    }
+
     /// Lane `i` of the result is the lane that the integer in lane `i` of `from` names.
     #[inline(always)]
     fn permute(self, from: Self) -> Self {

@@ -112,7 +112,8 @@ fn narrowest_sees_every_element() {
                 data[at] = value;
                 let data = Guarded::new(&data, Place::End);
                 // SAFETY: the data is live.
-                assert_eq!(unsafe { narrowest(data.ptr, len) }, width);
+                let bytes = unsafe { std::slice::from_raw_parts(data.ptr.cast(), 4 * len) };
+                assert_eq!(narrowest_of(bytes), width);
             }
         }
     }

@@ -1,0 +1,28 @@
+//! The microkernels.
+
+mod attention;
+mod conv;
+mod int_matmul;
+mod matmul;
+
+use crate::chosen::Chosen;
+use crate::contract::{Candidate, Microkernel, Needs};
+
+type Offer = fn(&Candidate<'_>) -> Option<(Chosen, Needs)>;
+
+/// The first that accepts a node computes it.
+const MICROKERNELS: &[Offer] = &[
+    offer::<matmul::MatMul>,
+    offer::<int_matmul::IntMatMul>,
+    offer::<conv::Conv>,
+    offer::<attention::Attention>,
+];
+
+/// The microkernel for a node, and what it needs.
+pub fn choose(node: &Candidate<'_>) -> Option<(Chosen, Needs)> {
+    MICROKERNELS.iter().find_map(|offer| offer(node))
+}
+
+fn offer<M: Microkernel>(node: &Candidate<'_>) -> Option<(Chosen, Needs)> {
+    M::accept(node).map(|(microkernel, needs)| (Chosen::new(microkernel), needs))
+}
