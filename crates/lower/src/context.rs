@@ -4,10 +4,12 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ops::Deref;
 
-use pellucid_source::{Attributes, Graph, Node};
+use pellucid_source::{Attribute, Attributes, Graph, Node, domain};
 
+use crate::Cause;
 use crate::build::Builder;
 use crate::prelude::*;
+use crate::table::{self, LAST_OPSET};
 use crate::walk::Walk;
 
 /// A node's inputs and attributes, and through `Deref` the [`Builder`].
@@ -18,6 +20,8 @@ use crate::walk::Walk;
 pub(crate) struct Cx<'a> {
     pub walk: Walk<'a>,
     pub node: &'a Node,
+    /// What stands for the node's inputs, where another lowering calls this one.
+    pub operands: Option<&'a [Option<Value<'a>>]>,
     pub attributes_read: &'a RefCell<BTreeSet<String>>,
     pub inputs_read: &'a RefCell<BTreeSet<usize>>,
 }
@@ -82,7 +86,10 @@ impl<'a> Cx<'a> {
 
     pub fn optional(self, index: usize) -> Result<Option<Value<'a>>> {
         self.inputs_read.borrow_mut().insert(index);
-        self.node.input(index).map(|id| self.walk.value(id)).transpose()
+        match self.operands {
+            Some(operands) => Ok(operands.get(index).copied().flatten()),
+            None => self.node.input(index).map(|id| self.walk.value(id)).transpose(),
+        }
     }
 
     pub fn input(self, index: usize) -> Result<Value<'a>> {
@@ -142,5 +149,55 @@ impl<'a> Cx<'a> {
     pub fn accept(self, names: &[&str]) {
         let present = names.iter().filter(|name| self.node.attributes.0.contains_key(**name));
         self.attributes_read.borrow_mut().extend(present.map(|&name| name.to_owned()));
+    }
+}
+
+/// Lowerings that build on those of the default domain, in its last opset.
+impl<'a> Cx<'a> {
+    /// The outputs of `op` on other operands, with this node's attributes and wanted outputs.
+    pub fn delegate(
+        self,
+        op: &str,
+        operands: &[impl Into<Option<Value<'a>>> + Copy],
+    ) -> Result<Vec<Value<'a>>> {
+        self.lower_as(self.node.clone(), op, operands)
+    }
+
+    /// The first output of `op` with these attributes alone.
+    pub fn call(
+        self,
+        op: &str,
+        operands: &[impl Into<Option<Value<'a>>> + Copy],
+        attributes: &[(&str, Attribute)],
+    ) -> Result<Value<'a>> {
+        let mut node = Node::new(self.node.handle, op, LAST_OPSET, &[], &[]);
+        let attributes = attributes.iter().map(|(name, value)| ((*name).to_owned(), value.clone()));
+        node.attributes.0.extend(attributes);
+        let attributes_read = RefCell::default();
+        let outputs = Cx { attributes_read: &attributes_read, ..self }.lower_as(
+            node,
+            op,
+            &operands.iter().map(|&operand| operand.into()).collect::<Vec<_>>(),
+        )?;
+        Ok(self.walk.builder.adopt(outputs[0]))
+    }
+
+    fn lower_as(
+        self,
+        mut node: Node,
+        op: &str,
+        operands: &[impl Into<Option<Value<'a>>> + Copy],
+    ) -> Result<Vec<Value<'a>>> {
+        (node.domain, node.op, node.opset) = (domain::ONNX.to_owned(), op.to_owned(), LAST_OPSET);
+        node.inputs = vec![None; operands.len()];
+        let operands: Vec<_> = operands.iter().map(|&operand| operand.into()).collect();
+        let inputs_read = RefCell::default();
+        let cx = Cx { node: &node, operands: Some(&operands), inputs_read: &inputs_read, ..self };
+        let outputs = match table::find(&node).map(|operator| &operator.lowering) {
+            Some(table::Lowering::One(lower)) => vec![lower(cx)?],
+            Some(table::Lowering::Many(lower)) => lower(cx)?,
+            _ => return Err(Cause::Operator.into()),
+        };
+        Ok(outputs.into_iter().map(|output| self.walk.builder.adopt(output)).collect())
     }
 }

@@ -133,8 +133,13 @@ impl<'a> Walk<'a> {
 
     fn operator(self, node: &Node) -> Result<()> {
         let (attributes_read, inputs_read) = (RefCell::default(), RefCell::default());
-        let cx =
-            Cx { walk: self, node, attributes_read: &attributes_read, inputs_read: &inputs_read };
+        let cx = Cx {
+            walk: self,
+            node,
+            operands: None,
+            attributes_read: &attributes_read,
+            inputs_read: &inputs_read,
+        };
         let outputs = match table::find(node).ok_or(Cause::Operator)?.lowering {
             Lowering::One(lower) => vec![lower(cx)?],
             Lowering::Many(lower) => lower(cx)?,

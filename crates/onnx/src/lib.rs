@@ -2,7 +2,6 @@
 
 #![forbid(unsafe_code)]
 
-mod contrib;
 mod external;
 mod load;
 mod order;

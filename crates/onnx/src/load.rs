@@ -12,7 +12,7 @@ use prost::Message;
 use crate::error::{invalid, unsupported};
 use crate::proto::{self, kind};
 use crate::tensors::{self, TensorReader};
-use crate::{Error, contrib, order, origin, sequences};
+use crate::{Error, order, origin, sequences};
 
 /// Each call copies a function, so this many of its bytes count as one node against the limit.
 const BYTES_PER_NODE: usize = 256;
@@ -335,9 +335,6 @@ impl Loader<'_> {
                 return Err(invalid!("the attribute {name:?} is given twice"));
             }
         }
-        let opset = self.opsets.get("").copied().unwrap_or(FALLBACK_OPSET);
-        node.expansion = contrib::expand(&mut self.builder.model, node, opset)?;
-        self.charge(node.expansion.as_ref().map_or(0, Vec::len))?;
         Ok(())
     }
 

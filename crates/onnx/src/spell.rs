@@ -62,12 +62,6 @@ impl<'a> Speller<'a> {
         Ok(self.int(name)?.unwrap_or(0) != 0)
     }
 
-    pub fn real(&mut self, name: &str) -> Result<Option<f32>> {
-        let value = self.attributes.float(name).map_err(|error| invalid!("{error}"))?;
-        self.attributes.0.remove(name);
-        Ok(value)
-    }
-
     pub fn constant(&mut self, tensor: Tensor) -> ValueId {
         self.model.add_value("", Some(tensor))
     }
@@ -102,16 +96,5 @@ impl<'a> Speller<'a> {
         value: impl Into<Attribute>,
     ) -> ValueId {
         self.many(op, inputs, Attributes([(name.to_owned(), value.into())].into()), 1)[0]
-    }
-
-    /// The node that takes the attributes that are left.
-    pub fn main(&mut self, op: &str, inputs: &[impl Into<Option<ValueId>> + Copy]) -> ValueId {
-        let attributes = std::mem::take(&mut self.attributes);
-        self.many(op, inputs, attributes, 1)[0]
-    }
-
-    /// `x`, plus the input `index` if there is one.
-    pub fn plus(&mut self, x: ValueId, index: usize) -> ValueId {
-        self.node.input(index).map_or(x, |addend| self.op("Add", &[x, addend]))
     }
 }

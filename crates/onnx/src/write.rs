@@ -124,11 +124,8 @@ impl<'a> Writer<'a> {
     fn nodes(&mut self, nodes: &'a [Node], written: &mut Vec<proto::Node>) {
         for node in nodes {
             match &node.expansion {
-                // Those of ONNX Runtime may be spelled out in a newer opset than the model's.
-                Some(expansion) if crate::contrib::find(node).is_none() => {
-                    self.nodes(expansion, written);
-                }
-                _ => written.push(self.node(node)),
+                Some(expansion) => self.nodes(expansion, written),
+                None => written.push(self.node(node)),
             }
         }
     }

@@ -116,6 +116,11 @@ impl Builder {
         Ok(())
     }
 
+    /// The same value, for as long as the builder lives.
+    pub fn adopt(&self, value: Value) -> Value<'_> {
+        Value { builder: self, place: value.place }
+    }
+
     /// Adds exactly this node.
     pub fn emit(&self, op: Op, operands: &[Value]) -> Result<Value<'_>> {
         let depth = self.depth();

@@ -16,6 +16,9 @@ mod sample;
 mod scan;
 mod window;
 
+pub(crate) use quantize::to_levels;
+pub(crate) use recurrent::quantized_lstm;
+
 use crate::prelude::*;
 
 pub(crate) const OPERATORS: &[&[Operator]] = &[

@@ -9,7 +9,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     many("BatchNormalization", 7, batch_norm),
     one("InstanceNormalization", 6, instance_norm),
     one("GroupNormalization", 18, group_norm),
-    many("LayerNormalization", 17, layer_norm),
+    // ONNX Runtime put these two into the default domain before ONNX had them.
+    many("LayerNormalization", 1, layer_norm),
+    one("SimplifiedLayerNormalization", 1, rms_norm),
     one("RMSNormalization", 23, rms_norm),
     one("LpNormalization", 1, lp_normalize),
     one("MeanVarianceNormalization", 9, standardize),

@@ -12,7 +12,11 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 /// Rounds, adds the zero point, and lets the cast saturate.
-fn to_levels<'a>(scaled: Value<'a>, zero: Option<Value<'a>>, dtype: DType) -> Result<Value<'a>> {
+pub(crate) fn to_levels<'a>(
+    scaled: Value<'a>,
+    zero: Option<Value<'a>>,
+    dtype: DType,
+) -> Result<Value<'a>> {
     let small = dtype.is_integer() && dtype.size() <= 2;
     ensure(small, "8 or 16-bit integers to quantize to", format_args!("{dtype}"))?;
     let rounded = scaled.widen()?.round()?;

@@ -1,16 +1,23 @@
 //! Recurrent layers. The inputs of all steps are projected by one product, before the loop.
 
 use super::floats;
+use super::quantize::{integer_product, zero_point};
 use super::scan::{scan, stack_each};
 use crate::prelude::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
-    many("RNN", 7, |cx| layer(cx, Kind::Plain)),
+    many("RNN", 7, |cx| layer(cx, Kind::Plain, false)),
     many("GRU", 7, |cx| {
-        layer(cx, Kind::Gru { reset_after: cx.flag("linear_before_reset", false)? })
+        layer(cx, Kind::Gru { reset_after: cx.flag("linear_before_reset", false)? }, false)
     }),
-    many("LSTM", 7, |cx| layer(cx, Kind::Lstm { coupled: cx.flag("input_forget", false)? })),
+    many("LSTM", 7, |cx| layer(cx, Kind::lstm(cx)?, false)),
 ];
+
+/// ONNX Runtime's DynamicQuantizeLSTM. Its weights have 8 bits. It quantizes the whole input once,
+/// and the hidden state of the whole batch at each step.
+pub(crate) fn quantized_lstm(cx: Cx) -> Result<Vec<Value>> {
+    layer(cx, Kind::lstm(cx)?, true)
+}
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -26,6 +33,10 @@ enum Kind {
 }
 
 impl Kind {
+    fn lstm(cx: Cx) -> Result<Self> {
+        Ok(Self::Lstm { coupled: cx.flag("input_forget", false)? })
+    }
+
     /// The number of gates and of states, and the default activations.
     fn parts(self) -> (usize, usize, &'static [&'static str]) {
         match self {
@@ -77,14 +88,31 @@ fn activations(cx: Cx, defaults: &[&str], directions: usize) -> Result<Vec<Activ
     activations.collect()
 }
 
+/// One direction's weights: `[features, gates * size]`.
+#[derive(Clone, Copy)]
+struct Weights<'a> {
+    matrix: Value<'a>,
+    /// The scale and the zero point of a matrix of 8 bits.
+    quantization: Option<[Value<'a>; 2]>,
+}
+
+impl<'a> Weights<'a> {
+    fn project(self, cx: Cx<'a>, x: Value<'a>) -> Result<Value<'a>> {
+        let Some([scale, zero]) = self.quantization else { return x.matmul(self.matrix) };
+        let x = cx.delegate("DynamicQuantizeLinear", &[x])?;
+        let sums = integer_product(x[0], x[2], self.matrix, zero_point(self.matrix, Some(zero))?)?;
+        sums.cast(DType::F32)?.mul(x[1].mul(scale)?.broadcastable(&sums.shape())?)
+    }
+}
+
 /// What one direction does at each step.
 struct Cell<'a, 'f> {
+    cx: Cx<'a>,
     kind: Kind,
     size: usize,
     activations: &'f [Activation],
     clip: Option<f32>,
-    /// `[size, gates * size]`.
-    weights: Value<'a>,
+    weights: Weights<'a>,
     /// The recurrent bias, where it cannot be added with the input's.
     bias: Option<Value<'a>>,
     peepholes: Option<Value<'a>>,
@@ -104,15 +132,20 @@ impl<'a> Cell<'a, '_> {
     fn step(&self, input: Value<'a>, state: &[Value<'a>]) -> Result<Vec<Value<'a>>> {
         let hidden = state[0];
         Ok(match self.kind {
-            Kind::Plain => vec![self.activate(0, hidden.matmul(self.weights)?.add(input)?)?],
+            Kind::Plain => {
+                vec![self.activate(0, self.weights.project(self.cx, hidden)?.add(input)?)?]
+            }
             Kind::Gru { reset_after } => vec![self.gru(input, hidden, reset_after)?],
             Kind::Lstm { coupled } => self.lstm(input, hidden, state[1], coupled)?.into(),
         })
     }
 
     fn gru(&self, input: Value<'a>, hidden: Value<'a>, reset_after: bool) -> Result<Value<'a>> {
-        let mut recurrent =
-            hidden.matmul(self.gates(self.weights, 0, if reset_after { 3 } else { 2 })?)?;
+        let mut recurrent = hidden.matmul(self.gates(
+            self.weights.matrix,
+            0,
+            if reset_after { 3 } else { 2 },
+        )?)?;
         if let Some(bias) = self.bias {
             recurrent = recurrent.add(bias)?;
         }
@@ -122,7 +155,7 @@ impl<'a> Cell<'a, '_> {
         let reset = gate(1)?;
         let recalled = match reset_after {
             true => reset.mul(self.gates(recurrent, 2, 1)?)?,
-            false => reset.mul(hidden)?.matmul(self.gates(self.weights, 2, 1)?)?,
+            false => reset.mul(hidden)?.matmul(self.gates(self.weights.matrix, 2, 1)?)?,
         };
         let candidate = self.activate(1, recalled.add(self.gates(input, 2, 1)?)?)?;
         let update = gate(0)?;
@@ -136,7 +169,7 @@ impl<'a> Cell<'a, '_> {
         cell: Value<'a>,
         coupled: bool,
     ) -> Result<[Value<'a>; 2]> {
-        let sums = hidden.matmul(self.weights)?.add(input)?;
+        let sums = self.weights.project(self.cx, hidden)?.add(input)?;
         let gate = |index, cell: Value<'a>| {
             let mut sum = self.gates(sums, index, 1)?;
             if let Some(peepholes) = self.peepholes {
@@ -156,6 +189,7 @@ impl<'a> Cell<'a, '_> {
 struct Layer<'a> {
     cx: Cx<'a>,
     kind: Kind,
+    quantized: bool,
     size: usize,
     directions: Dim,
     /// `[steps, batch, features]`.
@@ -175,6 +209,33 @@ impl<'a> Layer<'a> {
         value.conform(&whole)?.at(0, direction)?.widen()
     }
 
+    /// The weights of the input, which are input 1, or of the hidden state, which are input 2.
+    fn weights(&self, input: usize, features: Dim, direction: usize) -> Result<Weights<'a>> {
+        let (cx, width) = (self.cx, Dim::from(self.size) * self.kind.parts().0);
+        if !self.quantized {
+            let matrix = self.parameter(cx.input(input)?, &[width, features], direction)?.t()?;
+            return Ok(Weights { matrix, quantization: None });
+        }
+        // There is one scale for each direction, or one for each of its columns.
+        let own = |index| {
+            let all = cx.input(index)?;
+            let columns = (all.rank() > 1).then(|| width.clone());
+            self.parameter(all, columns.as_slice(), direction)
+        };
+        let quantization = Some([own(6 + 2 * input)?, own(7 + 2 * input)?]);
+        let matrix = self.parameter(cx.input(input)?, &[features, width], direction)?;
+        Ok(Weights { matrix, quantization })
+    }
+
+    /// The steps of `x` in the order in which a backward direction takes them, or the reverse.
+    fn reversed(&self, x: Value<'a>) -> Result<Value<'a>> {
+        match self.cx.optional(4)? {
+            // The states that share a scale must be those that share one in ONNX Runtime.
+            Some(lengths) if self.quantized => self.cx.call("ReverseSequence", &[x, lengths], &[]),
+            _ => x.reverse(&[0]),
+        }
+    }
+
     /// The last state of one direction, then its outputs `[steps, batch, size]`.
     fn run(
         &self,
@@ -192,10 +253,10 @@ impl<'a> Layer<'a> {
             vector(3, &width * 2)?.map(|x| x.slice(0, &width * half, &width)).transpose()
         };
         let separate_bias = matches!(kind, Kind::Gru { reset_after: true });
-        let in_order = |x: Value<'a>| if backwards { x.reverse(&[0]) } else { Ok(x) };
+        let in_order = |x: Value<'a>| if backwards { self.reversed(x) } else { Ok(x) };
 
-        let weights = self.parameter(cx.input(1)?, &[width.clone(), features], direction)?;
-        let mut projected = x.merge_axes(0..2)?.matmul(weights.t()?)?;
+        let mut projected =
+            self.weights(1, features, direction)?.project(cx, x.merge_axes(0..2)?)?;
         if let Some(first) = bias(0)? {
             let second = if separate_bias { None } else { bias(1)? };
             projected = projected.add(second.map_or(Ok(first), |second| first.add(second))?)?;
@@ -207,13 +268,13 @@ impl<'a> Layer<'a> {
         let initial = initial.collect::<Result<Vec<_>>>()?;
 
         let mut results = scan(cx, &steps, &sequences, &initial, || {
-            let shape = [width.clone(), size.into()];
             let cell = Cell {
+                cx,
                 kind,
                 size,
                 activations,
                 clip: cx.attr("clip")?,
-                weights: self.parameter(cx.input(2)?, &shape, direction)?.t()?,
+                weights: self.weights(2, size.into(), direction)?,
                 bias: if separate_bias { bias(1)? } else { None },
                 peepholes: match kind {
                     Kind::Lstm { .. } => vector(7, Dim::from(size) * 3)?,
@@ -221,7 +282,12 @@ impl<'a> Layer<'a> {
                 },
             };
             Ok(move |elements: &[Value<'a>], state: &[Value<'a>]| {
-                let mut carried = cell.step(elements[0], state)?;
+                let mut seen = state.to_vec();
+                if let Some(running) = elements.get(1).filter(|_| self.quantized) {
+                    // A sequence that has ended has no say in the scale.
+                    seen[0] = running.select(seen[0], 0)?;
+                }
+                let mut carried = cell.step(elements[0], &seen)?;
                 let mut output = carried[0];
                 if let Some(running) = elements.get(1) {
                     output = running.select(output, 0)?;
@@ -245,8 +311,13 @@ impl<'a> Layer<'a> {
     }
 }
 
-fn layer(cx: Cx, kind: Kind) -> Result<Vec<Value>> {
-    let [input, weights, recurrent] = floats(cx)?;
+fn layer(cx: Cx, kind: Kind, quantized: bool) -> Result<Vec<Value>> {
+    let ([input], [_, weights, recurrent]) = (floats(cx)?, cx.inputs()?);
+    if !quantized {
+        floats::<3>(cx)?;
+    }
+    // Quantized weights are stored transposed.
+    let features = |weights: Value| weights.dim(if quantized { 1 } else { 2 });
     let backwards: &[bool] =
         match cx.choice("direction", &["forward", "reverse", "bidirectional"])? {
             "forward" => &[false],
@@ -257,8 +328,8 @@ fn layer(cx: Cx, kind: Kind) -> Result<Vec<Value>> {
     let batch_second = |x| if batch_first { Value::move_axis(x, 0, 1) } else { Ok(x) };
     let x = batch_second(input)?.widen()?;
     let [steps, batch, _] = x.shape_n()?;
-    let x = x.conform(&[steps.clone(), batch.clone(), weights.dim(2)?])?;
-    let size = cx.attr("hidden_size")?.map_or_else(|| cx.fixed_size(&recurrent.dim(2)?), Ok)?;
+    let x = x.conform(&[steps.clone(), batch.clone(), features(weights)?])?;
+    let size = cx.attr("hidden_size")?.map_or_else(|| cx.fixed_size(&features(recurrent)?), Ok)?;
     let ((_, states, defaults), directions) = (kind.parts(), Dim::from(backwards.len()));
 
     let shape = [directions.clone(), batch.clone(), size.into()];
@@ -276,7 +347,7 @@ fn layer(cx: Cx, kind: Kind) -> Result<Vec<Value>> {
         None if steps.bounds().0 > 0 => (None, None),
         None => (None, Some(cx.scalar(DType::I64, steps)?.equal(0)?)),
     };
-    let layer = Layer { cx, kind, size, directions, x, running, idle, initial };
+    let layer = Layer { cx, kind, quantized, size, directions, x, running, idle, initial };
 
     let activations = activations(cx, defaults, backwards.len())?;
     let runs = itertools::izip!(0.., backwards, activations.chunks(defaults.len()));

@@ -32,7 +32,7 @@ mod window;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use pellucid_source::{Node, domain};
+use pellucid_source::{Attribute, Node, domain};
 use pellucid_tensor::Tensor;
 
 use crate::call::Call;
@@ -143,8 +143,41 @@ pub fn evaluate(call: &Call) -> Result<Vec<Tensor>> {
         })
     })?;
     signature.check(node, call.inputs)?;
-    match function {
-        Function::One(function) => Ok(vec![function(call)?]),
-        Function::Many(function) => function(call),
+    function.apply(call)
+}
+
+impl Function {
+    fn apply(&self, call: &Call) -> Result<Vec<Tensor>> {
+        match self {
+            Self::One(function) => Ok(vec![function(call)?]),
+            Self::Many(function) => function(call),
+        }
+    }
+}
+
+/// Operators that build on those of the default domain, in its last opset.
+impl Call<'_> {
+    /// The outputs of `op` on other inputs, with those of this node's attributes that it has.
+    pub fn delegate(&self, op: &str, inputs: &[Option<Tensor>]) -> Result<Vec<Tensor>> {
+        self.evaluate_as(self.node.clone(), op, inputs)
+    }
+
+    /// The first output of `op` with these attributes alone.
+    pub fn apply(
+        &self,
+        op: &str,
+        inputs: &[Option<Tensor>],
+        attributes: &[(&str, Attribute)],
+    ) -> Result<Tensor> {
+        let mut node = Node::new(self.node.handle, op, 0, &[], &[]);
+        let attributes = attributes.iter().map(|(name, value)| ((*name).to_owned(), value.clone()));
+        node.attributes.0.extend(attributes);
+        Ok(self.evaluate_as(node, op, inputs)?.swap_remove(0))
+    }
+
+    fn evaluate_as(&self, node: Node, op: &str, inputs: &[Option<Tensor>]) -> Result<Vec<Tensor>> {
+        let node = &Node { domain: domain::ONNX.into(), op: op.into(), opset: u32::MAX, ..node };
+        let unknown = || Cause::Unsupported(format!("the operator {op:?}"));
+        find(node).ok_or_else(unknown)?.1.apply(&Call { node, inputs, ..*self })
     }
 }

@@ -22,6 +22,7 @@ pub const OPERATORS: &[Operator] = &[
     one("LpNormalization", 1, "axis p", lp),
     one("MeanVarianceNormalization", 1, "axes epsilon", mean_variance),
     one("RMSNormalization", 2, "axis epsilon stash_type", root_mean_square),
+    one("SimplifiedLayerNormalization", 2, "axis epsilon stash_type", root_mean_square),
     one("Softmax", 1, "axis", |c| by_lane(c, softmax)),
 ];
 

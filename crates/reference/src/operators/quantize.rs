@@ -45,7 +45,12 @@ fn parameter(call: &Call, index: usize, shape: &[usize], axis: i64) -> Result<Ve
 }
 
 /// Rounds, adds the zero points and saturates.
-fn quantized(dtype: DType, shape: &[usize], mut steps: Vec<f64>, zeros: &[f64]) -> Result<Tensor> {
+pub fn quantized(
+    dtype: DType,
+    shape: &[usize],
+    mut steps: Vec<f64>,
+    zeros: &[f64],
+) -> Result<Tensor> {
     ensure!(dtype.is_integer(), "expected to quantize to integers, found {dtype}");
     steps.iter_mut().zip(zeros).for_each(|(step, zero)| *step = step.round_ties_even() + zero);
     tensor(dtype, shape, &steps)

@@ -1,7 +1,7 @@
 //! RNN, GRU and LSTM.
 
 use ndarray::{Array1, ArrayView1, ArrayView2, Axis, Slice};
-use pellucid_tensor::Tensor;
+use pellucid_tensor::{DType, Tensor};
 
 use super::matmul::matrix;
 use super::movement::expect_len;
@@ -28,6 +28,35 @@ pub const OPERATORS: &[Operator] = &[
     many("RNN", 6, attributes!(""), |c| unroll(c, &RNN)),
 ];
 
+pub const QUANTIZED_LSTM: &str = attributes!("input_forget");
+
+/// ONNX Runtime's DynamicQuantizeLSTM: an LSTM whose products see their operands in 8 bits.
+pub fn quantized_lstm(call: &Call) -> Result<Vec<Tensor>> {
+    call.input_of(0, DType::F32)?;
+    let mut inputs: Vec<_> = (0..8).map(|index| call.optional(index).cloned()).collect();
+    for (index, scale) in [(1, 8), (2, 10)] {
+        let shape @ [directions, _, columns] = call.dims(index)?;
+        let parameter = |index| -> Result<Vec<f64>> {
+            let given = call.input(index)?;
+            let columns = if given.shape().len() == 1 { 1 } else { columns };
+            call.read_broadcast(&given.reshape(&[directions, 1, columns])?, &shape)
+        };
+        let (levels, scales, zeros) =
+            (call.shaped::<f64>(index, &shape)?, parameter(scale)?, parameter(scale + 1)?);
+        let weights = call.tabulate(&shape, |at| (levels[at] - zeros[at]) * scales[at])?;
+        inputs[index] = Some(call.move_axis(&Tensor::new(&shape, weights)?, 2, 1)?);
+    }
+    unroll(&Call { inputs: &inputs, ..*call }, &Kind { quantizes: true, ..LSTM })
+}
+
+/// What is left of some values after DynamicQuantizeLinear.
+fn through_bytes(call: &Call, values: &[f64]) -> Result<Vec<f64>> {
+    let x = Some(tensor(DType::F32, &[values.len()], values)?);
+    let outputs = call.delegate("DynamicQuantizeLinear", &[x])?;
+    let [scale, zero] = [1, 2].map(|index| outputs[index].to_f64()[0]);
+    Ok(call.floats(&outputs[0])?.into_iter().map(|level| (level - zero) * scale).collect())
+}
+
 type Vector = Array1<f64>;
 type Activation = Box<dyn Fn(f64) -> f64>;
 
@@ -38,12 +67,20 @@ struct Kind {
     states: usize,
     /// Advances the states, given the input's share of every gate.
     step: fn(&Cell, Vector, &mut [Vector]),
+    /// Whether the whole input, and the batch's hidden state at each step, are quantized.
+    quantizes: bool,
 }
 
-const RNN: Kind = Kind { gates: 1, activations: &["Tanh"], states: 1, step: rnn };
-const GRU: Kind = Kind { gates: 3, activations: &["Sigmoid", "Tanh"], states: 1, step: gru };
-const LSTM: Kind =
-    Kind { gates: 4, activations: &["Sigmoid", "Tanh", "Tanh"], states: 2, step: lstm };
+const RNN: Kind = Kind { gates: 1, activations: &["Tanh"], states: 1, step: rnn, quantizes: false };
+const GRU: Kind =
+    Kind { gates: 3, activations: &["Sigmoid", "Tanh"], states: 1, step: gru, quantizes: false };
+const LSTM: Kind = Kind {
+    gates: 4,
+    activations: &["Sigmoid", "Tanh", "Tanh"],
+    states: 2,
+    step: lstm,
+    quantizes: false,
+};
 
 /// The parameters of one direction.
 struct Cell<'a> {
@@ -168,9 +205,13 @@ fn unroll(call: &Call, kind: &Kind) -> Result<Vec<Tensor>> {
     };
     let mut states = (5..5 + kind.states).map(initial).collect::<Result<Vec<_>>>()?;
     let shape = [steps, directions, batch, hidden];
-    let (inputs, mut outputs) = (call.floats(&time_major(x)?)?, call.filled(&shape, 0.0)?);
-    for lane in 0..directions * batch {
-        let (pass, row) = (lane / batch, lane % batch);
+    let (mut inputs, mut outputs) = (call.floats(&time_major(x)?)?, call.filled(&shape, 0.0)?);
+    if kind.quantizes {
+        inputs = through_bytes(call, &inputs)?;
+    }
+    let lengths = lengths.into_iter().map(|len| plain_index(len as i64, steps + 1));
+    let lengths = lengths.collect::<Result<Vec<_>>>()?;
+    for pass in 0..directions {
         let (weights, biases) =
             (matrix(&weights, pass, rows, features)?, matrix(&biases, pass, 2, rows)?);
         let cell = Cell {
@@ -183,22 +224,34 @@ fn unroll(call: &Call, kind: &Kind) -> Result<Vec<Tensor>> {
             linear_before_reset: call.flag("linear_before_reset", false)?,
             input_forget: call.flag("input_forget", false)?,
         };
-        let place = lane * hidden..(lane + 1) * hidden;
-        let mut state: Vec<Vector> =
-            states.iter().map(|s| s[place.clone()].to_vec().into()).collect();
-        let len = plain_index(lengths[row] as i64, steps + 1)?;
-        for step in 0..len {
+        let place = |row: usize| (pass * batch + row) * hidden..(pass * batch + row + 1) * hidden;
+        for step in 0..lengths.iter().copied().max().unwrap_or(0) {
             call.interrupt.check()?;
-            let time = if pass == 1 || direction == "reverse" { len - 1 - step } else { step };
-            let input = ArrayView1::from(&inputs[(time * batch + row) * features..][..features]);
-            (kind.step)(&cell, weights.dot(&input) + biases.row(0), &mut state);
-            let output = &mut outputs[time * directions * batch * hidden..][place.clone()];
-            output.iter_mut().zip(&state[0]).for_each(|(y, h)| *y = *h);
+            let running: Vec<_> = (0..batch).filter(|&row| step < lengths[row]).collect();
+            let mut seen: Vec<_> =
+                running.iter().flat_map(|&row| &states[0][place(row)]).copied().collect();
+            if kind.quantizes {
+                seen = through_bytes(call, &seen)?;
+            }
+            for (&row, seen) in running.iter().zip(seen.chunks(hidden)) {
+                let backwards = pass == 1 || direction == "reverse";
+                let time = if backwards { lengths[row] - 1 - step } else { step };
+                let input =
+                    ArrayView1::from(&inputs[(time * batch + row) * features..][..features]);
+                let others = states[1..].iter().map(|state| &state[place(row)]);
+                let mut state: Vec<Vector> =
+                    [seen].into_iter().chain(others).map(|state| state.to_vec().into()).collect();
+                (kind.step)(&cell, weights.dot(&input) + biases.row(0), &mut state);
+                let output = &mut outputs[time * directions * batch * hidden..][place(row)];
+                output.iter_mut().zip(&state[0]).for_each(|(y, h)| *y = *h);
+                for (all, new) in states.iter_mut().zip(state) {
+                    all[place(row)].iter_mut().zip(new).for_each(|(old, new)| *old = new);
+                }
+            }
         }
         // A sequence of no steps ends in zeros, like its padding.
-        for (all, last) in states.iter_mut().zip(state) {
-            let all = all[place.clone()].iter_mut();
-            all.zip(last).for_each(|(y, value)| *y = if len == 0 { 0.0 } else { value });
+        for row in (0..batch).filter(|&row| lengths[row] == 0) {
+            states.iter_mut().for_each(|state| state[place(row)].fill(0.0));
         }
     }
     let y = call.move_axis(&tensor(x.dtype(), &shape, &outputs)?, 2 * usize::from(batch_first), 0);

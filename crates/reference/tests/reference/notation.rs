@@ -28,7 +28,11 @@ fn list<T: std::str::FromStr>(text: &str) -> Vec<T> {
     text.split_terminator(',').map(|word| word.parse().ok().expect(text)).collect()
 }
 
+/// `f64:1,2` is a tensor.
 fn attribute(text: &str) -> Attribute {
+    if text.split_once(':').is_some_and(|(dtype, _)| DType::from_name(dtype).is_some()) {
+        return tensor(&text.replace([':', ','], " ")).into();
+    }
     match text.strip_prefix('[').map(|rest| rest.trim_end_matches(']')) {
         Some(items) if items.starts_with(char::is_alphabetic) => Attribute::Strings(list(items)),
         Some(items) if items.contains('.') => Attribute::Floats(list(items)),
@@ -65,7 +69,7 @@ pub struct Case {
 }
 
 pub fn cases() -> impl Iterator<Item = Case> {
-    parse(include_str!("cases.txt"))
+    parse(include_str!("cases.txt")).chain(parse(include_str!("onnxruntime.txt")))
 }
 
 /// An output `?` is wanted, but not spelled out.

@@ -7,7 +7,7 @@ use pellucid_source::{Limits, ValueId};
 use pellucid_tensor::Tensor;
 
 use crate::damage::damaged;
-use crate::notation::{Case, cases, node};
+use crate::notation::{Case, cases, node, parse};
 
 /// Floats may differ in the seventh digit, as the cases give no more. Zeros keep their sign.
 fn agrees(found: &Tensor, expected: &Tensor) -> bool {
@@ -22,9 +22,28 @@ fn agrees(found: &Tensor, expected: &Tensor) -> bool {
             && found.to_f64().into_iter().zip(expected.to_f64()).all(close)
 }
 
+/// ONNX Runtime computes in f32, so its floats may be off by a few steps at the tensor's scale.
+fn is_near(found: &Tensor, expected: &Tensor) -> bool {
+    let scale = expected.to_f64().into_iter().fold(0.0, |scale, x| x.abs().max(scale));
+    let close = |(a, b): (f64, f64)| (a - b).abs() <= 4e-6 * scale;
+    found == expected
+        || found.dtype().is_float()
+            && (found.dtype(), found.shape()) == (expected.dtype(), expected.shape())
+            && found.to_f64().into_iter().zip(expected.to_f64()).all(close)
+}
+
 #[test]
 fn cases_give_what_they_expect() {
-    let failures = cases().filter_map(|case| {
+    assert_expected(include_str!("cases.txt"), agrees);
+}
+
+#[test]
+fn cases_give_what_onnx_runtime_does() {
+    assert_expected(include_str!("onnxruntime.txt"), is_near);
+}
+
+fn assert_expected(table: &'static str, agrees: fn(&Tensor, &Tensor) -> bool) {
+    let failures = parse(table).filter_map(|case| {
         let found = eval_operator(&case.node, &case.inputs, &Limits::default());
         let passes = match (&found, &case.expected) {
             (Ok(found), Ok(expected)) => found.iter().zip(expected).all(|(a, b)| agrees(a, b)),

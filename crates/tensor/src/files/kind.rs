@@ -12,6 +12,7 @@ pub enum FileKind {
     ExecuTorch,
     Dump,
     TfLite,
+    Ort,
     Gguf,
     Pickle,
     TorchExport,
@@ -37,6 +38,7 @@ impl FileKind {
             [_, _, 0, 0, b'E', b'T', b'0'..=b'9', b'0'..=b'9', ..] => Self::ExecuTorch,
             [_, _, _, _, _, _, _, _, b'E', b'D', b'0', b'0', ..] => Self::Dump,
             [_, _, 0, 0, b'T', b'F', b'L', b'3', ..] => Self::TfLite,
+            [_, _, 0, 0, b'O', b'R', b'T', b'M', ..] => Self::Ort,
             [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Self::Safetensors,
             [0x80, 2..=5, ..] => Self::Pickle,
             _ if head.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace())
@@ -70,6 +72,7 @@ impl fmt::Display for FileKind {
             Self::ExecuTorch => "an ExecuTorch program (.pte)",
             Self::Dump => "an ETDump",
             Self::TfLite => "a TensorFlow Lite model",
+            Self::Ort => "a model in ONNX Runtime's own format (.ort); use the .onnx it came from",
             Self::Gguf => "a GGUF file",
             Self::Pickle => "a pickled checkpoint or TorchScript module, which is never unpickled",
             Self::TorchExport => "a torch.export archive (.pt2)",
