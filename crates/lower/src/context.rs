@@ -97,6 +97,15 @@ impl<'a> Cx<'a> {
         self.optional(index)?.ok_or_else(missing)
     }
 
+    /// An input that may be a sequence.
+    pub fn data(self, index: usize) -> Result<Data<'a>> {
+        self.inputs_read.borrow_mut().insert(index);
+        match self.node.input(index) {
+            Some(id) => self.walk.data(id),
+            None => self.input(index).map(Data::Tensor),
+        }
+    }
+
     /// The first `N` inputs.
     pub fn inputs<const N: usize>(self) -> Result<[Value<'a>; N]> {
         let mut inputs = [self.input(0)?; N];

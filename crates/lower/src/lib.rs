@@ -11,6 +11,7 @@ mod error;
 mod microsoft;
 mod nn;
 mod ops;
+mod sequence;
 mod table;
 mod walk;
 
@@ -26,5 +27,6 @@ mod prelude {
     pub(crate) use crate::build::{Step, Value, broadcast_shape};
     pub(crate) use crate::context::Cx;
     pub(crate) use crate::error::{Result, ensure, invalid};
-    pub(crate) use crate::table::{Operator, host, many, one};
+    pub(crate) use crate::sequence::{Data, Sequence};
+    pub(crate) use crate::table::{Operator, any, host, many, one};
 }

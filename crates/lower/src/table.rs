@@ -20,6 +20,7 @@ pub(crate) struct Operator {
 pub(crate) enum Lowering {
     One(fn(Cx) -> Result<Value>),
     Many(fn(Cx) -> Result<Vec<Value>>),
+    Any(fn(Cx) -> Result<Vec<Data>>),
     Host(fn(Cx) -> Result<Vec<Type>>),
 }
 
@@ -35,6 +36,15 @@ pub(crate) const fn many(
     f: fn(Cx) -> Result<Vec<Value>>,
 ) -> Operator {
     Operator { name, since, lowering: Lowering::Many(f) }
+}
+
+/// A compiled operator whose outputs may be sequences.
+pub(crate) const fn any(
+    name: &'static str,
+    since: u32,
+    f: fn(Cx) -> Result<Vec<Data>>,
+) -> Operator {
+    Operator { name, since, lowering: Lowering::Any(f) }
 }
 
 /// An operator that the reference interpreter computes; the function gives its outputs' types.
@@ -57,6 +67,7 @@ struct Domain {
 const DOMAINS: &[Domain] = &[
     Domain { name: domain::ONNX, last_opset: LAST_OPSET, parts: crate::ops::OPERATORS },
     Domain { name: domain::ONNX, last_opset: LAST_OPSET, parts: crate::nn::OPERATORS },
+    Domain { name: domain::ONNX, last_opset: LAST_OPSET, parts: &[crate::sequence::OPERATORS] },
     Domain { name: domain::MICROSOFT, last_opset: 1, parts: crate::microsoft::OPERATORS },
 ];
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use pellucid_ir::{Graph, Host, Location, Program};
-use pellucid_source::{LimitError, Limits, Model, Node, NodeRef, ValueId};
+use pellucid_source::{Kind, LimitError, Limits, Model, Node, NodeRef, ValueId};
 
 use crate::Cause;
 use crate::build::Builder;
@@ -50,11 +50,13 @@ pub fn lower(
         Binding::Typed(ty) => builder.emit(Op::Input(ty.clone()), &[]),
         Binding::Value(tensor) => builder.constant(tensor.clone()),
     });
-    let outputs = walk.graph(&model.graph, &inputs.collect::<Result<Vec<_>>>()?)?;
-    let mut graph = builder.finish(&outputs)?;
+    let mut graph = builder.finish(&walk.main_graph(&inputs.collect::<Result<Vec<_>>>()?)?)?;
 
     let mut locations = BTreeMap::new();
     locate(&mut graph, &mut locations);
+    for id in builder.sequences_made.take().into_iter().filter(|&id| !model[id].name.is_empty()) {
+        locations.entry(id).or_insert(Location::Recomputed { pass: "lower" });
+    }
     let gone = Location::Gone { pass: "lower", reason: "it is in a branch that is never taken" };
     for node in model.nodes() {
         let inputs = node.subgraphs().flat_map(|graph| &graph.inputs).map(|port| &port.value);
@@ -85,19 +87,61 @@ pub(crate) struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
+    /// Sequences go in and come out packed, each in one tensor.
+    fn main_graph(self, inputs: &[Value<'a>]) -> Result<Vec<Value<'a>>> {
+        let graph = &self.model.graph;
+        let inputs = graph.inputs.iter().zip(inputs).map(|(port, &input)| {
+            if self.model[port.value].kind != Kind::Sequence {
+                return Ok(Data::Tensor(input));
+            }
+            self.define(port.value, input)?;
+            Sequence::unpack(input).map(Data::Sequence)
+        });
+        let outputs = self.data_graph(graph, inputs.collect::<Result<_>>()?)?;
+        let outputs = graph.outputs.iter().zip(outputs).map(|(port, output)| match output {
+            Data::Tensor(value) => Ok(value),
+            Data::Sequence(sequence) => {
+                let packed = sequence.pack(self.builder)?;
+                self.define(port.value, packed).map(|()| packed)
+            }
+        });
+        outputs.collect()
+    }
+
     /// Lowers a graph's nodes into the graph that is being built, and gives its outputs.
+    pub fn data_graph(
+        self,
+        graph: &pellucid_source::Graph,
+        inputs: Vec<Data<'a>>,
+    ) -> Result<Vec<Data<'a>>> {
+        let expected = format!("a graph with {} inputs", inputs.len());
+        ensure(graph.inputs.len() == inputs.len(), &expected, graph.inputs.len())?;
+        for (port, input) in graph.inputs.iter().zip(&inputs) {
+            match input {
+                Data::Tensor(value) => self.define(port.value, *value)?,
+                Data::Sequence(sequence) => self.builder.define_sequence(port.value, sequence)?,
+            }
+        }
+        graph.nodes.iter().try_for_each(|node| self.node(node))?;
+        graph.outputs.iter().map(|port| self.data(port.value)).collect()
+    }
+
+    /// As [`Self::data_graph`], for a graph from tensors to tensors.
     pub fn graph(
         self,
         graph: &pellucid_source::Graph,
         inputs: &[Value<'a>],
     ) -> Result<Vec<Value<'a>>> {
-        let expected = format!("a graph with {} inputs", inputs.len());
-        ensure(graph.inputs.len() == inputs.len(), &expected, graph.inputs.len())?;
-        for (port, &input) in graph.inputs.iter().zip(inputs) {
-            self.define(port.value, input)?;
+        let outputs = self.data_graph(graph, inputs.iter().copied().map(Data::Tensor).collect())?;
+        outputs.iter().map(Data::tensor).collect()
+    }
+
+    pub fn data(self, id: ValueId) -> Result<Data<'a>> {
+        if self.model[id].kind != Kind::Sequence {
+            return self.value(id).map(Data::Tensor);
         }
-        graph.nodes.iter().try_for_each(|node| self.node(node))?;
-        graph.outputs.iter().map(|port| self.value(port.value)).collect()
+        let constant = || Sequence::unpack(self.value(id)?);
+        self.builder.lookup_sequence(id).map_or_else(constant, Ok).map(Data::Sequence)
     }
 
     pub fn value(self, id: ValueId) -> Result<Value<'a>> {
@@ -140,26 +184,32 @@ impl<'a> Walk<'a> {
             attributes_read: &attributes_read,
             inputs_read: &inputs_read,
         };
-        let outputs = match table::find(node).ok_or(Cause::Operator)?.lowering {
-            Lowering::One(lower) => vec![lower(cx)?],
-            Lowering::Many(lower) => lower(cx)?,
-            Lowering::Host(infer) => {
-                let mut results = infer(cx)?;
-                results.truncate(given(&node.outputs));
-                let inputs = (0..node.inputs.len()).filter_map(|i| cx.optional(i).transpose());
-                let inputs = inputs.collect::<Result<Vec<_>>>()?;
-                let host = Host { node: Arc::new(node.clone()), results };
-                cx.emit_many(Op::Host(Box::new(host)), &inputs)?
-            }
+        let tensors = |values: Vec<_>| values.into_iter().map(Data::Tensor).collect();
+        let outputs: Vec<_> = match table::find(node).ok_or(Cause::Operator)?.lowering {
+            Lowering::One(lower) => tensors(vec![lower(cx)?]),
+            Lowering::Many(lower) => tensors(lower(cx)?),
+            Lowering::Any(lower) => lower(cx)?,
+            Lowering::Host(infer) => tensors(on_host(cx, infer(cx)?)?),
         };
         refuse_unread(node, &attributes_read.borrow(), &inputs_read.borrow())?;
         for (index, id) in node.outputs.iter().enumerate() {
             let Some(id) = *id else { continue };
             let surplus = || invalid(format!("at most {} outputs", outputs.len()), index + 1);
-            self.define(id, outputs.get(index).ok_or_else(surplus)?.abbreviated()?)?;
+            match outputs.get(index).ok_or_else(surplus)? {
+                Data::Tensor(value) => self.define(id, value.abbreviated()?)?,
+                Data::Sequence(sequence) => self.builder.define_sequence(id, sequence)?,
+            }
         }
         Ok(())
     }
+}
+
+/// Leaves the node to the reference interpreter.
+fn on_host(cx: Cx, mut results: Vec<Type>) -> Result<Vec<Value>> {
+    results.truncate(given(&cx.node.outputs));
+    let inputs = (0..cx.node.inputs.len()).filter_map(|index| cx.optional(index).transpose());
+    let inputs = inputs.collect::<Result<Vec<_>>>()?;
+    cx.emit_many(Op::Host(Box::new(Host { node: Arc::new(cx.node.clone()), results })), &inputs)
 }
 
 fn refuse_unread(

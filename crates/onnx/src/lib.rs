@@ -9,8 +9,6 @@ mod origin;
 mod outline;
 #[doc(hidden)]
 pub mod proto;
-mod sequences;
-mod spell;
 mod tensors;
 pub mod test_case;
 mod write;
@@ -20,7 +18,7 @@ use std::path::Path;
 use bytes::Bytes;
 use pellucid_source::{Limits, Model, file as error};
 use pellucid_tensor::files::FileKind;
-use pellucid_tensor::{Opener, SharedBytes, Tensor, check_reads};
+use pellucid_tensor::{DType, Opener, SharedBytes, Tensor, check_reads};
 use prost::Message;
 
 pub use error::{Error, ErrorKind};
@@ -84,6 +82,22 @@ pub fn read_tensor(bytes: SharedBytes) -> Result<(String, Tensor), Error> {
     let external = ExternalData::new(None, &Opener::default());
     let tensor = TensorReader::new(bytes, external, &Limits::default()).dense(&proto)?;
     Ok((proto.name, tensor))
+}
+
+/// Reads a `.pb` file of a test, which holds a tensor or a sequence of them. Nothing in it says
+/// which. A sequence of no tensors has no dtype there, and is given `f32`.
+pub(crate) fn read_value(bytes: SharedBytes) -> Result<(String, Tensor), Error> {
+    read_tensor(bytes.clone()).or_else(|error| {
+        let sequence = proto::Sequence::decode(&bytes[..]).ok();
+        let sequence = sequence.filter(|sequence| sequence.elem_type == proto::TENSORS);
+        let sequence = sequence.ok_or(error)?;
+        let external = ExternalData::new(None, &Opener::default());
+        let mut reader = TensorReader::new(bytes, external, &Limits::default());
+        let items = sequence.tensor_values.iter().map(|item| reader.dense(item));
+        let items = items.collect::<Result<Vec<_>, _>>()?;
+        let packed = Tensor::from_sequence(items.first().map_or(DType::F32, Tensor::dtype), &items);
+        Ok((sequence.name, packed.map_err(|error| error::invalid!("{error}"))?))
+    })
 }
 
 fn decode<M: Message + Default>(

@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use pellucid_source::{
-    Attribute, Builder, Declared, Graph, Handle, LimitError, Limits, Metadata, Model, Node, Port,
-    ValueId,
+    Attribute, Builder, Declared, Graph, Handle, Kind, LimitError, Limits, Metadata, Model, Node,
+    Port, ValueId,
 };
 use pellucid_tensor::{Dim, Symbol, Tensor};
 use prost::Message;
@@ -12,7 +12,7 @@ use prost::Message;
 use crate::error::{invalid, unsupported};
 use crate::proto::{self, kind};
 use crate::tensors::{self, TensorReader};
-use crate::{Error, order, origin, sequences};
+use crate::{Error, order, origin};
 
 /// Each call copies a function, so this many of its bytes count as one node against the limit.
 const BYTES_PER_NODE: usize = 256;
@@ -110,7 +110,7 @@ pub(crate) fn model(
     let graph = loader.graph(graph, &Scope::default(), 0)?;
     let external_data = loader.tensors.external.named;
     let mut model = Model { name, graph, metadata, external_data, ..loader.builder.model };
-    sequences::eliminate(&mut model, limits)?;
+    model.infer_kinds()?;
     Ok(model)
 }
 
@@ -174,7 +174,7 @@ impl Loader<'_> {
                 let value = self.value(&info.name, None, &scope);
                 scope.define(&info.name, Some(value))?;
                 positions.insert(info.name.as_str(), inputs.len());
-                let port = self.port(info, value, depth);
+                let port = self.port(info, value);
                 inputs.push(port.map_err(|error| self.at_reader(error, graph, &info.name))?);
             }
         }
@@ -193,12 +193,9 @@ impl Loader<'_> {
         for info in &graph.output {
             let value = scope.find(&info.name)?;
             let value = value.ok_or_else(|| invalid!("the output {:?} has no value", info.name))?;
-            outputs.push(self.port(info, value, depth).map_err(|error| {
-                match nodes.iter().find(|node| node.outputs.contains(&Some(value))) {
-                    Some(node) => error.at(node.reference()),
-                    None => error,
-                }
-            })?);
+            // An output's kind and type follow from its node, whatever the file says.
+            let declared = self.declared(&info.name, info.value_type.as_ref()).unwrap_or_default();
+            outputs.push(Port { name: info.name.clone(), value, declared, default: None });
         }
         Ok(Graph { inputs, nodes, outputs })
     }
@@ -212,22 +209,25 @@ impl Loader<'_> {
         }
     }
 
-    fn port(
-        &mut self,
-        info: &proto::ValueInfo,
-        value: ValueId,
-        depth: usize,
-    ) -> Result<Port, Error> {
-        // A subgraph's sequences are followed from the nodes that make them.
-        let declared = info.value_type.as_ref().filter(|ty| depth == 0 || ty.sequence.is_none());
-        let declared = self.declared(&info.name, declared)?;
+    fn port(&mut self, info: &proto::ValueInfo, value: ValueId) -> Result<Port, Error> {
+        if info.value_type.as_ref().is_some_and(|ty| ty.sequence.is_some()) {
+            self.builder.model.values[value.0 as usize].kind = Kind::Sequence;
+        }
+        let declared = self.declared(&info.name, info.value_type.as_ref())?;
         Ok(Port { name: info.name.clone(), value, declared, default: None })
     }
 
     fn declared(&mut self, name: &str, declared: Option<&proto::Type>) -> Result<Declared, Error> {
         let Some(declared) = declared else { return Ok(Declared::default()) };
+        if let Some(sequence) = &declared.sequence {
+            let items = sequence.elem_type.as_deref();
+            if items.is_some_and(|items| items.sequence.is_some()) {
+                return Err(unsupported!("{name:?} is a sequence of sequences"));
+            }
+            // Its tensors may differ in shape, and the one that they are packed in has another.
+            return Ok(Declared { shape: None, ..self.declared(name, items)? });
+        }
         let others = [
-            (&declared.sequence, "a sequence"),
             (&declared.map, "a map"),
             (&declared.optional, "an optional"),
             (&declared.sparse_tensor, "a sparse tensor"),

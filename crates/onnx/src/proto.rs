@@ -33,6 +33,9 @@ pub struct Span {
     pub len: u64,
 }
 
+/// The value of [`Sequence::elem_type`] for a sequence of tensors.
+pub const TENSORS: i32 = 1;
+
 /// A message of which only the presence matters.
 #[derive(Clone, PartialEq, Message)]
 pub struct Unread {}
@@ -217,8 +220,8 @@ pub struct ValueInfo {
 pub struct Type {
     #[prost(message, optional, tag = "1")]
     pub tensor: Option<TensorType>,
-    #[prost(message, optional, tag = "4")]
-    pub sequence: Option<Unread>,
+    #[prost(message, optional, boxed, tag = "4")]
+    pub sequence: Option<Box<SequenceType>>,
     #[prost(message, optional, tag = "5")]
     pub map: Option<Unread>,
     #[prost(message, optional, tag = "7")]
@@ -227,6 +230,22 @@ pub struct Type {
     pub sparse_tensor: Option<Unread>,
     #[prost(message, optional, tag = "9")]
     pub optional: Option<Unread>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct SequenceType {
+    #[prost(message, optional, boxed, tag = "1")]
+    pub elem_type: Option<Box<Type>>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Sequence {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(int32, tag = "2")]
+    pub elem_type: i32,
+    #[prost(message, repeated, tag = "3")]
+    pub tensor_values: Vec<Tensor>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -5,12 +5,13 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use pellucid_source::Model;
+use pellucid_source::{Kind, Model};
 use pellucid_tensor::{SharedBytes, Tensor};
 use serde::{Deserialize, Serialize};
 
 use crate::error::invalid;
-use crate::{Error, read_tensor, write_model, write_tensor};
+use crate::write::write_sequence;
+use crate::{Error, read_value, write_model, write_tensor};
 
 const MODEL: &str = "model.onnx";
 const PROGRAM: &str = "model.pt2";
@@ -107,11 +108,21 @@ pub fn write(folder: &Path, model: &Model, case: &TestCase) -> Result<(), Error>
         fs::create_dir(&folder).map_err(in_file(&folder))?;
         for (stem, tensors) in [("input", &data.inputs), ("output", &data.outputs)] {
             for (number, (name, tensor)) in tensors.iter().enumerate() {
-                write(folder.join(format!("{stem}_{number}.pb")), write_tensor(name, tensor))?;
+                write(folder.join(format!("{stem}_{number}.pb")), encode(model, name, tensor)?)?;
             }
         }
     }
     Ok(())
+}
+
+/// The contents of the `.pb` file of an input or output.
+fn encode(model: &Model, name: &str, tensor: &Tensor) -> Result<Vec<u8>, Error> {
+    let mut ports = model.graph.inputs.iter().chain(&model.graph.outputs);
+    if ports.any(|port| port.name == name && model[port.value].kind == Kind::Sequence) {
+        let items = tensor.to_sequence().map_err(|error| invalid!("{name:?}: {error}"))?;
+        return Ok(write_sequence(name, &items));
+    }
+    Ok(write_tensor(name, tensor))
 }
 
 fn in_file(path: &Path) -> impl Fn(io::Error) -> Error {
@@ -137,7 +148,7 @@ fn numbered(folder: &Path, prefix: &str, suffix: &str) -> Result<Vec<PathBuf>, E
 fn tensors(folder: &Path, prefix: &str) -> Result<Vec<(String, Tensor)>, Error> {
     let read = |path: &PathBuf| {
         let bytes = SharedBytes::open(path).map_err(in_file(path))?;
-        read_tensor(bytes).map_err(|error| error.in_file(path))
+        read_value(bytes).map_err(|error| error.in_file(path))
     };
     numbered(folder, prefix, ".pb")?.iter().map(read).collect()
 }

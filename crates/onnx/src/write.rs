@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use bytes::Bytes;
-use pellucid_source::{Attribute, Declared, Graph, Model, Node, Port, ValueId};
+use pellucid_source::{Attribute, Declared, Graph, Kind, Model, Node, Port, ValueId};
 use pellucid_tensor::{Dim, Tensor};
 use prost::Message;
 
@@ -20,6 +20,13 @@ pub fn write_tensor(name: &str, tensor: &Tensor) -> Vec<u8> {
     tensor_proto(name, tensor).encode_to_vec()
 }
 
+/// The contents of a `.pb` file for a sequence.
+pub(crate) fn write_sequence(name: &str, items: &[Tensor]) -> Vec<u8> {
+    let tensor_values = items.iter().map(|item| tensor_proto("", item)).collect();
+    proto::Sequence { name: name.to_owned(), elem_type: proto::TENSORS, tensor_values }
+        .encode_to_vec()
+}
+
 /// The contents of an `.onnx` file, weights included. A node with an expansion is written as that.
 /// Missing and repeated names are replaced. ONNX's checker wants a dtype and a rank declared for
 /// the main graph's inputs and outputs.
@@ -31,6 +38,7 @@ pub fn write_model(model: &Model) -> Vec<u8> {
         node_names: Names::default(),
         opsets: BTreeMap::new(),
         initializers: Vec::new(),
+        sequences: Vec::new(),
     };
     for port in model.graph.inputs.iter().chain(&model.graph.outputs) {
         if writer.value_names.0.insert(port.name.clone()) && model[port.value].constant.is_none() {
@@ -39,6 +47,7 @@ pub fn write_model(model: &Model) -> Vec<u8> {
     }
     let mut graph = writer.graph(&model.graph, true);
     graph.initializer.append(&mut writer.initializers);
+    graph.node.splice(..0, writer.sequences);
     if !model.name.is_empty() {
         graph.name.clone_from(&model.name);
     }
@@ -78,17 +87,45 @@ struct Writer<'a> {
     opsets: BTreeMap<&'a str, u32>,
     /// The constants that are used anywhere. They all go into the main graph.
     initializers: Vec<proto::Tensor>,
+    /// The nodes that make constant sequences, which no initializer can be.
+    sequences: Vec<proto::Node>,
 }
 
 impl<'a> Writer<'a> {
     fn name(&mut self, id: ValueId) -> String {
-        let name = self.names.entry(id).or_insert_with(|| {
-            let value = &self.model[id];
-            let name = self.value_names.unique(&value.name);
-            self.initializers.extend(value.constant.iter().map(|data| tensor_proto(&name, data)));
-            name
-        });
-        name.clone()
+        if let Some(name) = self.names.get(&id) {
+            return name.clone();
+        }
+        let value = &self.model[id];
+        let name = self.value_names.unique(&value.name);
+        match (&value.constant, &value.kind) {
+            (Some(packed), Kind::Sequence) => self.sequence(&name, packed),
+            (Some(data), _) => self.initializers.push(tensor_proto(&name, data)),
+            (None, _) => {}
+        }
+        self.names.insert(id, name.clone());
+        name
+    }
+
+    fn sequence(&mut self, name: &str, packed: &Tensor) {
+        let mut node = proto::Node { output: vec![name.to_owned()], ..Default::default() };
+        for item in packed.to_sequence().unwrap_or_default() {
+            let name = self.value_names.unique(name);
+            self.initializers.push(tensor_proto(&name, &item));
+            node.input.push(name);
+        }
+        node.op_type = "SequenceConstruct".to_owned();
+        if node.input.is_empty() {
+            let (name, i) = ("dtype".to_owned(), Some(packed.dtype().onnx_code()));
+            node.attribute.push(proto::Attribute {
+                name,
+                kind: kind::INT,
+                i,
+                ..Default::default()
+            });
+            node.op_type = "SequenceEmpty".to_owned();
+        }
+        self.sequences.push(node);
     }
 
     fn graph(&mut self, graph: &'a Graph, main: bool) -> proto::Graph {
@@ -96,7 +133,7 @@ impl<'a> Writer<'a> {
         for port in &graph.inputs {
             let name = self.name(port.value);
             written.initializer.extend(port.default.iter().map(|data| tensor_proto(&name, data)));
-            written.input.push(value_info(name, port));
+            written.input.push(value_info(name, port, &self.model[port.value].kind));
         }
         self.nodes(&graph.nodes, &mut written.node);
 
@@ -116,7 +153,7 @@ impl<'a> Writer<'a> {
                 let op_type = "Identity".to_owned();
                 written.node.push(proto::Node { input, output, op_type, ..Default::default() });
             }
-            written.output.push(value_info(name, port));
+            written.output.push(value_info(name, port, &self.model[port.value].kind));
         }
         written
     }
@@ -185,7 +222,7 @@ fn tensor_proto(name: &str, tensor: &Tensor) -> proto::Tensor {
     }
 }
 
-fn value_info(name: String, port: &Port) -> proto::ValueInfo {
+fn value_info(name: String, port: &Port, kind: &Kind) -> proto::ValueInfo {
     let Declared { dtype, shape } = &port.declared;
     let dimension = |dim: &Dim| proto::Dimension {
         dim_value: dim.as_const(),
@@ -195,9 +232,18 @@ fn value_info(name: String, port: &Port) -> proto::ValueInfo {
         elem_type: dtype.onnx_code() as i32,
         shape: shape
             .as_ref()
+            .filter(|_| kind.is_tensor())
             .map(|dims| proto::Shape { dim: dims.iter().map(dimension).collect() }),
     });
     let value_type =
         tensor.map(|tensor| proto::Type { tensor: Some(tensor), ..Default::default() });
+    let value_type = match kind {
+        Kind::Tensor => value_type,
+        Kind::Sequence => {
+            let sequence = proto::SequenceType { elem_type: value_type.map(Box::new) };
+            Some(proto::Type { sequence: Some(sequence.into()), ..Default::default() })
+        }
+        _ => None,
+    };
     proto::ValueInfo { name, value_type }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use pellucid_inspect::Tolerance;
 use pellucid_onnx::test_case::{self, DataSet};
 
-use crate::{AsTensor, Error, Graph, Inputs, Model, Options, Port, Result};
+use crate::{Error, Graph, Inputs, Kind, Model, Options, Port, Result};
 use crate::{Tensor, TensorView, Tensors};
 
 /// A folder in the layout of ONNX's backend tests: `model.onnx` or `model.pt2`, and
@@ -63,12 +63,9 @@ impl BackendTest {
         let case = test_case::read(&self.folder).map_err(Error::from)?;
         let tolerance = Tolerance::new(case.tolerance.rtol, case.tolerance.atol);
         for DataSet { inputs, outputs } in &case.data_sets {
-            let inputs = named(inputs, graph.inputs());
-            let inputs: Vec<_> =
-                inputs.map(|(name, input)| (name, input as &dyn AsTensor)).collect();
-            let actual = run(&inputs)?;
+            let actual = run(&Tensors::from_iter(named(inputs, graph.inputs())).as_inputs())?;
             for (name, expected) in named(outputs, graph.outputs()) {
-                if let Some(problem) = difference(expected, actual.get(name)?, tolerance) {
+                if let Some(problem) = difference(&expected, actual.get(name)?, tolerance) {
                     return Err(TestFailure::Wrong(format!("output {name:?}: {problem}")));
                 }
             }
@@ -82,11 +79,16 @@ impl BackendTest {
 fn named<'a>(
     tensors: &'a [(String, Tensor)],
     ports: &'a [Port],
-) -> impl Iterator<Item = (&'a str, &'a Tensor)> {
-    let known = tensors.iter().all(|(name, _)| ports.iter().any(|port| port.name == *name));
+) -> impl Iterator<Item = (&'a str, Tensor)> {
+    let port = |name: &str| ports.iter().find(|port| port.name == name);
+    let known = tensors.iter().all(|(name, _)| port(name).is_some());
     let mut ports = ports.iter().filter(|port| !port.optional || tensors.len() == ports.len());
     tensors.iter().map(move |(name, tensor)| {
-        (ports.next().filter(|_| !known).map_or(name, |port| &port.name).as_str(), tensor)
+        let name = ports.next().filter(|_| !known).map_or(name, |port| &port.name).as_str();
+        // The file of an empty sequence does not give its dtype.
+        let is_empty = || tensor.to_sequence().is_ok_and(|items| items.is_empty());
+        let empty = port(name).filter(|port| port.kind == Kind::Sequence && is_empty());
+        (name, tensor.cast(empty.and_then(|port| port.dtype).unwrap_or(tensor.dtype())))
     })
 }
 

@@ -104,7 +104,7 @@ impl Graph {
         limits: &Limits,
     ) -> Self {
         let describe = |ports: &[pellucid_source::Port]| -> Vec<Port> {
-            ports.iter().map(|port| Port::new(port, &port.declared)).collect()
+            ports.iter().map(|port| Port::new(&source, port, &port.declared)).collect()
         };
         let (inputs, outputs) = (describe(&source.graph.inputs), describe(&source.graph.outputs));
         let positions = inputs.iter().map(|port| port.name.clone()).zip(0..).collect();

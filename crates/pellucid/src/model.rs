@@ -49,7 +49,8 @@ impl Model {
     pub fn new(graph: &Graph, options: &Options) -> Result<Self> {
         let engine = Engine::new(graph.source().clone(), options.engine.clone())?;
         let ports = graph.source().graph.inputs.iter().zip(engine.declared());
-        let inputs = ports.map(|(port, declared)| Port::new(port, declared)).collect();
+        let inputs =
+            ports.map(|(port, declared)| Port::new(graph.source(), port, declared)).collect();
         let model = Self { graph: graph.clone(), engine: Arc::new(engine), inputs };
         if !options.lazy {
             model.compile()?;

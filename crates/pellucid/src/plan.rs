@@ -77,7 +77,7 @@ impl Plan {
             |ty: pellucid_ir::Type| Declared { dtype: Some(ty.dtype), shape: Some(ty.shape) };
         ports
             .zip(self.plan.output_types())
-            .map(|(port, ty)| Port::new(port, &declare(ty)))
+            .map(|(port, ty)| Port::new(self.model.graph().source(), port, &declare(ty)))
             .collect()
     }
 

@@ -7,7 +7,7 @@ use pellucid_source::Declared;
 use pellucid_tensor::Symbol;
 use serde::Serialize;
 
-use crate::DType;
+use crate::{DType, Kind};
 
 /// The size of an axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -70,21 +70,34 @@ pub struct Port {
     pub shape: Option<Vec<Dim>>,
     /// Whether it is an input with a default, which need not be fed.
     pub optional: bool,
+    /// What its tensor stands for, such as a sequence.
+    #[serde(skip_serializing_if = "Kind::is_tensor")]
+    pub kind: Kind,
 }
 
 impl Port {
-    pub(crate) fn new(port: &pellucid_source::Port, declared: &Declared) -> Self {
+    pub(crate) fn new(
+        model: &pellucid_source::Model,
+        port: &pellucid_source::Port,
+        declared: &Declared,
+    ) -> Self {
+        let kind = model[port.value].kind.clone();
+        let shape = declared.shape.as_ref().filter(|_| kind != Kind::Sequence);
         Self {
             name: port.name.clone(),
             dtype: declared.dtype,
-            shape: declared.shape.as_ref().map(|shape| shape.iter().map(Dim::of).collect()),
+            shape: shape.map(|shape| shape.iter().map(Dim::of).collect()),
             optional: port.default.is_some(),
+            kind,
         }
     }
 }
 
 impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.kind == Kind::Sequence {
+            f.write_str("a sequence of ")?;
+        }
         f.write_str(self.dtype.map_or("?", DType::name))?;
         match &self.shape {
             Some(shape) => write!(f, "[{}]", shape.iter().format(", ")),

@@ -1,4 +1,4 @@
-//! The operators that run subgraphs: If, Loop and Scan.
+//! The operators that run subgraphs: If, Loop, Scan and SequenceMap.
 
 use pellucid_source::{Graph, LimitError, Node, Port, domain};
 use pellucid_tensor::{DType, Tensor};
@@ -7,6 +7,7 @@ use crate::call::{Call, required};
 use crate::error::{Cause, Error, Result, ensure, invalid};
 use crate::interpreter::Run;
 use crate::layout::{axis_index, empty, plain_index};
+use crate::operators::sequence::pack;
 use crate::operators::{ANY, Signature};
 
 type Outputs = Result<Vec<Tensor>, Error>;
@@ -20,6 +21,7 @@ const CONTROLS: &[Control] = &[
     Control(Signature::new("If", 1, "then_branch else_branch"), branch),
     Control(Signature::new("Loop", ANY, "body"), repeat),
     Control(Signature::new("Scan", ANY, SCAN_ATTRIBUTES), scan),
+    Control(Signature::new("SequenceMap", ANY, "body"), map),
 ];
 
 pub fn find(node: &Node) -> Option<&'static Control> {
@@ -76,6 +78,34 @@ fn repeat(run: &mut Run, call: &Call) -> Outputs {
         state.push(stack.finish(run)?);
     }
     Ok(state)
+}
+
+fn map(run: &mut Run, call: &Call) -> Outputs {
+    let (body, count) =
+        (subgraph(call, "body")?, call.input(0)?.to_sequence().map_err(Cause::from)?.len());
+    let mut columns = Vec::new();
+    for (input, id) in inputs_from(call, 0)?.into_iter().zip(&call.node.inputs) {
+        let column = match id.is_some_and(|id| run.is_sequence(id)) {
+            true => input.to_sequence().map_err(Cause::from)?,
+            false => vec![input; count],
+        };
+        ensure!(column.len() == count, "expected {count} tensors to map, found {}", column.len());
+        columns.push(column);
+    }
+    let (mut results, held) = (vec![Vec::new(); body.outputs.len()], run.held);
+    for index in 0..count {
+        let inputs = columns.iter().map(|column| column[index].clone()).collect();
+        for (items, item) in results.iter_mut().zip(run.iterate(body, index, inputs)?) {
+            run.held += item.bytes().len();
+            items.push(item);
+        }
+    }
+    run.held = held;
+    let packed = results.iter().zip(&body.outputs).map(|(items, port)| {
+        let dtype = items.first().map(Tensor::dtype).or(port.declared.dtype);
+        pack(call, dtype.unwrap_or(DType::F32), items)
+    });
+    Ok(packed.collect::<Result<_>>()?)
 }
 
 fn scan(run: &mut Run, call: &Call) -> Outputs {

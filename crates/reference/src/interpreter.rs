@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use pellucid_source::{Graph, Interrupt, LimitError, Limits, Model, Node, ValueId};
+use pellucid_source::{Graph, Interrupt, Kind, LimitError, Limits, Model, Node, ValueId};
 use pellucid_tensor::Tensor;
 
 use crate::call::Call;
@@ -227,6 +227,11 @@ impl<'a, 'o> Run<'a, 'o> {
             }
         }
         Ok(())
+    }
+
+    pub fn is_sequence(&self, id: ValueId) -> bool {
+        let value = self.interpreter.model.values.get(id.0 as usize);
+        value.is_some_and(|value| value.kind == Kind::Sequence)
     }
 
     fn name(&self, id: ValueId) -> &str {

@@ -7,7 +7,7 @@ use std::ops::Index;
 use pellucid_tensor::{DType, Dim, SharedBytes, Tensor};
 use serde::{Deserialize, Serialize};
 
-use crate::{Attribute, Attributes};
+use crate::{Attribute, Attributes, Kind};
 
 /// A node's debug handle: its position in the file, from 1. Nodes of subgraphs and of functions'
 /// bodies follow those of the main graph.
@@ -33,6 +33,7 @@ pub struct Value {
     pub name: String,
     /// An initializer's contents. Those of an input's default are in [`Port::default`] instead.
     pub constant: Option<Tensor>,
+    pub kind: Kind,
 }
 
 /// What a file says about a value. It is binding for the main graph's inputs, and elsewhere a hint.
@@ -220,7 +221,7 @@ pub struct Model {
 
 impl Model {
     pub fn add_value(&mut self, name: &str, constant: Option<Tensor>) -> ValueId {
-        self.values.push(Value { name: name.to_owned(), constant });
+        self.values.push(Value { name: name.to_owned(), constant, kind: Kind::Tensor });
         ValueId(self.values.len() as u32 - 1)
     }
 

@@ -1,7 +1,8 @@
 //! The source graph of pellucid and its debug handles.
 //!
 //! It has one node for each node of the user's file, and never changes once it is loaded. Its
-//! operators are those of ONNX; other nodes are spelled out in them, in [`Node::expansion`].
+//! operators are those of ONNX's [`domain`]s. A call of a function, or an ATen operator, is spelled
+//! out in them, in [`Node::expansion`].
 
 #![forbid(unsafe_code)]
 
@@ -10,9 +11,11 @@ mod builder;
 pub mod domain;
 pub mod file;
 mod graph;
+mod kind;
 mod limits;
 
 pub use attribute::{Attribute, AttributeError, Attributes};
 pub use builder::Builder;
 pub use graph::{Declared, Graph, Handle, Metadata, Model, Node, NodeRef, Port, Value, ValueId};
+pub use kind::Kind;
 pub use limits::{Interrupt, Interrupted, LimitError, Limits};

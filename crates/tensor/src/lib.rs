@@ -3,6 +3,7 @@
 mod dim;
 mod dtype;
 pub mod files;
+pub mod sequence;
 mod storage;
 mod strided;
 mod tensor;

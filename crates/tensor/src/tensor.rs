@@ -28,6 +28,9 @@ pub enum TensorError {
     #[allow(missing_docs)]
     #[non_exhaustive]
     DType { expected: DType, found: DType },
+    /// It was read as a sequence, but is not what [`Tensor::from_sequence`] makes.
+    #[error("expected a sequence, found a plain tensor")]
+    NotASequence,
 }
 
 /// The bytes that a tensor takes. Its nonzero dimensions must multiply without overflow.

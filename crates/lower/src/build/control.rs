@@ -41,6 +41,19 @@ impl Builder {
         ids.into_iter().map(|id| self.value(self.depth(), id)).collect()
     }
 
+    /// Whether `dim` still has a meaning after the graph that is being built.
+    pub fn outlasts_graph(&self, dim: &Dim) -> bool {
+        self.scope(self.depth(), |scope| scope.exports(dim))
+    }
+
+    /// Which way a branch goes, if that is known before the run.
+    pub fn taken(&self, condition: Value) -> Result<Option<bool>> {
+        ensure(condition.dtype() == DType::Bool, "a bool as the condition", condition)?;
+        let condition = condition.item()?;
+        let known = condition.known().map(|known| known.bytes() != [0]);
+        Ok(known.or_else(|| Some(*self.assumed.get(&condition.of_sizes()?)? != 0)))
+    }
+
     /// The outputs of `build(true)` or of `build(false)`. Where the condition is known, only that
     /// branch is built, in line.
     pub fn branch<'a>(
@@ -48,15 +61,11 @@ impl Builder {
         condition: Value<'a>,
         build: impl Fn(bool) -> Result<Vec<Value<'a>>>,
     ) -> Result<Vec<Value<'a>>> {
-        ensure(condition.dtype() == DType::Bool, "a bool as the condition", condition)?;
+        if let Some(taken) = self.taken(condition)? {
+            return build(taken);
+        }
         let condition = condition.item()?;
-        if let Some(known) = condition.known() {
-            return build(known.bytes() != [0]);
-        }
         let of_sizes = condition.of_sizes();
-        if let Some(&assumed) = of_sizes.as_ref().and_then(|dim| self.assumed.get(dim)) {
-            return build(assumed != 0);
-        }
         // A branch may make sense only for the inputs that lead to it.
         let (mut branches, results) = self.branches(build).map_err(|error| {
             let needs = of_sizes.map_or_else(|| condition.needs(), |x| Cause::Undecided(x).into());

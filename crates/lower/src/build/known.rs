@@ -133,6 +133,16 @@ impl Value<'_> {
         only(value.followed()?, self).ok()
     }
 
+    /// The one integer that it repeats, if it is a constant that was broadcast.
+    pub fn repeated(self) -> Option<Dim> {
+        let Place { depth, id } = self.place;
+        let source = self.builder.scope(depth, |scope| match scope.graph[id].op {
+            Op::Expand(_) => Some(scope.graph[id].inputs[0]),
+            _ => None,
+        });
+        self.builder.value(depth, source?).whole()
+    }
+
     /// Its one element, if that is an expression of the inputs' sizes.
     pub(super) fn of_sizes(self) -> Option<Dim> {
         only(self.followed()?, self).ok().filter(|dim| self.builder.follows_from_sizes(dim))

@@ -22,13 +22,14 @@ use pellucid_tensor::Symbol;
 
 use crate::Binding;
 use crate::prelude::*;
+use crate::sequence::Form;
 
 /// The core nodes that may be made for each source node that [`Limits`] allows.
 const NODES_PER_SOURCE_NODE: usize = 8;
 
 /// A node of one of the graphs being built.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Place {
+pub(crate) struct Place {
     depth: usize,
     id: NodeId,
 }
@@ -38,6 +39,7 @@ struct Place {
 struct Scope {
     graph: Graph,
     values: HashMap<ValueId, NodeId>,
+    sequences: HashMap<ValueId, Form<Place>>,
     /// The nodes that stand here for those of the enclosing graph.
     captured: HashMap<NodeId, NodeId>,
     /// The enclosing graph's node for each input that is an argument.
@@ -62,6 +64,8 @@ pub(crate) struct Builder {
     handle: Cell<Option<Handle>>,
     nodes_made: Cell<usize>,
     symbols_made: Cell<usize>,
+    /// The source values that were lowered as sequences, in any graph.
+    pub sequences_made: RefCell<BTreeSet<ValueId>>,
 }
 
 /// A tensor of a graph being built. It prints as its type.
@@ -81,9 +85,19 @@ impl Builder {
             }
         }
         let scopes = RefCell::new(vec![Scope::default()]);
-        let (handle, nodes_made, symbols_made) = Default::default();
+        let (handle, nodes_made, symbols_made, sequences_made) = Default::default();
         let assumed = assumed.iter().cloned().collect();
-        Self { limits, scopes, fed, input_symbols, assumed, handle, nodes_made, symbols_made }
+        Self {
+            limits,
+            scopes,
+            fed,
+            input_symbols,
+            assumed,
+            handle,
+            nodes_made,
+            symbols_made,
+            sequences_made,
+        }
     }
 
     /// The main graph, with these outputs.
@@ -113,6 +127,23 @@ impl Builder {
             scope.values.insert(source, id);
             scope.graph[id].values.extend(named.then_some(source));
         });
+        Ok(())
+    }
+
+    pub fn lookup_sequence(&self, source: ValueId) -> Option<Sequence<'_>> {
+        let scopes = self.scopes.borrow();
+        let found = scopes.iter().rev().find_map(|scope| scope.sequences.get(&source))?;
+        Some(found.map(|place| Value { builder: self, place }))
+    }
+
+    /// Makes `sequence` the source value. No node holds it whole.
+    pub fn define_sequence(&self, source: ValueId, sequence: &Sequence) -> Result<()> {
+        if let Form::List(items, _) = sequence {
+            self.count_nodes(items.len())?;
+        }
+        self.sequences_made.borrow_mut().insert(source);
+        let held = sequence.map(|value| value.place);
+        self.scope(self.depth(), |scope| scope.sequences.insert(source, held));
         Ok(())
     }
 
@@ -209,6 +240,14 @@ impl Builder {
         Value { builder: self, place: Place { depth, id } }
     }
 
+    fn count_nodes(&self, count: usize) -> Result<()> {
+        let made = self.nodes_made.replace(self.nodes_made.get() + count);
+        if made / NODES_PER_SOURCE_NODE > Limits::default().nodes {
+            LimitError::check("nodes", self.limits.nodes, made / NODES_PER_SOURCE_NODE)?;
+        }
+        Ok(())
+    }
+
     fn add(
         &self,
         depth: usize,
@@ -216,10 +255,7 @@ impl Builder {
         operands: &[NodeId],
         handle: Option<Handle>,
     ) -> Result<NodeId> {
-        let made = self.nodes_made.replace(self.nodes_made.get() + 1);
-        if made / NODES_PER_SOURCE_NODE > Limits::default().nodes {
-            LimitError::check("nodes", self.limits.nodes, made / NODES_PER_SOURCE_NODE)?;
-        }
+        self.count_nodes(1)?;
         self.scope(depth, |scope| {
             let known = scope.graph.checks.len();
             let id = scope.graph.add(op, operands, handle)?;

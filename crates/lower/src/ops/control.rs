@@ -1,47 +1,73 @@
 //! Control flow.
 
 use itertools::izip;
-use pellucid_source::Graph;
+use pellucid_source::{Graph, ValueId};
 
 use crate::prelude::*;
+use crate::sequence::flow::{self, Iteration};
 
 pub(super) const OPERATORS: &[Operator] =
-    &[many("If", 1, branch), many("Loop", 1, repeat), many("Scan", 8, scan)];
+    &[any("If", 1, branch), any("Loop", 1, repeat), many("Scan", 8, scan)];
 
-fn branch(cx: Cx) -> Result<Vec<Value>> {
+fn branch(cx: Cx) -> Result<Vec<Data>> {
     let (yes, no) = (cx.required("then_branch")?, cx.required("else_branch")?);
-    cx.branch(cx.input(0)?, |taken| cx.walk.graph(if taken { yes } else { no }, &[]))
+    flow::branch(cx.input(0)?, |taken| cx.walk.data_graph(if taken { yes } else { no }, Vec::new()))
 }
 
 /// A body's outputs: first `carried` values, then those to stack.
-fn step<'a>(
-    condition: Option<Value<'a>>,
-    outputs: &[Value<'a>],
-    carried: usize,
-) -> Result<Step<'a>> {
+fn step<'a>(outputs: &[Value<'a>], carried: usize) -> Result<Step<'a>> {
     let few = || invalid(format!("a body that gives {carried} carried values"), outputs);
     let (carried, scanned) = outputs.split_at_checked(carried).ok_or_else(few)?;
-    Ok(Step { condition, carried: carried.to_vec(), scanned: scanned.to_vec() })
+    Ok(Step { condition: None, carried: carried.to_vec(), scanned: scanned.to_vec() })
 }
 
-fn repeat(cx: Cx) -> Result<Vec<Value>> {
-    let (body, carried): (&Graph, _) = (cx.required("body")?, cx.variadic(2)?);
+fn repeat(cx: Cx) -> Result<Vec<Data>> {
+    let body: &Graph = cx.required("body")?;
+    let carried =
+        (2..cx.node.inputs.len()).map(|index| cx.data(index)).collect::<Result<Vec<_>>>()?;
     let (limit, condition) = (cx.optional(0)?, cx.optional(1)?);
     let trips = limit.map_or_else(|| cx.scalar(DType::I64, i64::MAX), Ok)?;
-    cx.repeat(trips, condition, &carried, |iteration, carried| {
-        let mut inputs = [&[iteration, cx.scalar(DType::Bool, 1)?], carried].concat();
-        // Some files declare the first two as vectors of one element.
-        for (input, port) in inputs.iter_mut().zip(&body.inputs).take(2) {
-            if port.declared.shape.as_ref().is_some_and(|shape| shape.len() == 1) {
-                *input = input.flatten()?;
+    flow::repeat(
+        trips,
+        condition,
+        &carried,
+        |index| only_appends(body, index),
+        |iteration, carried| {
+            let mut first = [iteration, cx.scalar(DType::Bool, 1)?];
+            // Some files declare the first two as vectors of one element.
+            for (input, port) in first.iter_mut().zip(&body.inputs) {
+                if port.declared.shape.as_ref().is_some_and(|shape| shape.len() == 1) {
+                    *input = input.flatten()?;
+                }
             }
-        }
-        let outputs = cx.walk.graph(body, &inputs)?;
-        let (&again, outputs) =
-            outputs.split_first().ok_or_else(|| invalid("a condition", &outputs))?;
-        // As in ONNX Runtime, the body can end the loop even where the node has no condition.
-        step(Some(again), outputs, carried.len())
-    })
+            let (count, inputs) =
+                (carried.len(), first.map(Data::Tensor).into_iter().chain(carried));
+            let mut carried = cx.walk.data_graph(body, inputs.collect())?;
+            let expected = format!("a body that gives a condition and {count} carried values");
+            ensure(carried.len() > count, &expected, carried.len())?;
+            let scanned =
+                carried.split_off(1 + count).iter().map(Data::tensor).collect::<Result<_>>()?;
+            // As in ONNX Runtime, the body can end the loop even where the node has no condition.
+            Ok(Iteration { condition: Some(carried.remove(0).tensor()?), carried, scanned })
+        },
+    )
+}
+
+/// Whether all that a Loop's body does with a carried sequence is to append one tensor to it.
+fn only_appends(body: &Graph, carried: usize) -> bool {
+    let (Some(old), Some(new)) = (body.inputs.get(2 + carried), body.outputs.get(1 + carried))
+    else {
+        return false;
+    };
+    let readers =
+        |id: ValueId| body.nodes.iter().filter(move |node| node.dependencies().contains(&id));
+    let returns = |id: ValueId| body.outputs.iter().filter(|port| port.value == id).count();
+    let [append] = readers(old.value).collect::<Vec<_>>()[..] else { return false };
+    append.operator() == (pellucid_source::domain::ONNX, "SequenceInsert")
+        && append.input(2).is_none()
+        && append.outputs == [Some(new.value)]
+        && readers(new.value).next().is_none()
+        && [old.value, new.value].map(returns) == [0, 1]
 }
 
 fn scan(cx: Cx) -> Result<Vec<Value>> {
@@ -100,7 +126,7 @@ fn scan_first_axis<'a>(
     let sequences = sequences.collect::<Result<Vec<_>>>()?;
     cx.repeat(trips, None, states, |iteration, states| {
         let inputs = [states, &rows_at(&sequences, iteration)?].concat();
-        step(None, &cx.walk.graph(body, &inputs)?, states.len())
+        step(&cx.walk.graph(body, &inputs)?, states.len())
     })
 }
 
@@ -122,6 +148,6 @@ fn scan_batches<'a>(
             pads[0].1 = &longest - &len;
             *output = output.pad(&pads, 0)?;
         }
-        step(None, &outputs, 0)
+        step(&outputs, 0)
     })
 }

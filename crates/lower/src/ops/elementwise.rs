@@ -34,7 +34,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Floor", 6, |cx| rounding(cx, Func::Floor)),
     one("Greater", 1, |cx| cx.input(0)?.greater(cx.input(1)?)),
     one("GreaterOrEqual", 12, |cx| cx.input(0)?.greater_equal(cx.input(1)?)),
-    one("Identity", 1, |cx| cx.input(0)),
+    any("Identity", 1, |cx| Ok(vec![cx.data(0)?])),
     one("IsInf", 10, is_inf),
     one("IsNaN", 9, |cx| cx.input(0)?.nan()),
     one("Less", 1, |cx| binary(cx, Func::Less)),

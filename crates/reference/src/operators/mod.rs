@@ -23,6 +23,7 @@ mod reduce;
 mod resize;
 mod sampling;
 mod search;
+pub mod sequence;
 mod shape;
 mod signal;
 mod text;
@@ -60,6 +61,7 @@ const FAMILIES: &[&[Operator]] = &[
     resize::OPERATORS,
     sampling::OPERATORS,
     search::OPERATORS,
+    sequence::OPERATORS,
     shape::OPERATORS,
     signal::OPERATORS,
     text::OPERATORS,

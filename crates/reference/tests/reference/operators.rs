@@ -61,6 +61,8 @@ fn every_operator_has_a_case() {
     let covered: Vec<_> = cases().filter(|c| c.expected.is_ok()).map(|c| c.node).collect();
     let mut missing = operators();
     missing.retain(|&operator| !covered.iter().any(|node| node.operator() == operator));
+    // These are tested in whole models.
+    missing.retain(|(_, op)| !op.contains("Sequence"));
     assert_eq!(missing, [("", "If"), ("", "Loop"), ("", "Scan")]);
 }
 
