@@ -9,6 +9,7 @@ mod build;
 mod context;
 mod error;
 mod microsoft;
+mod ml;
 mod nn;
 mod ops;
 mod sequence;

@@ -68,6 +68,7 @@ const DOMAINS: &[Domain] = &[
     Domain { name: domain::ONNX, last_opset: LAST_OPSET, parts: crate::ops::OPERATORS },
     Domain { name: domain::ONNX, last_opset: LAST_OPSET, parts: crate::nn::OPERATORS },
     Domain { name: domain::ONNX, last_opset: LAST_OPSET, parts: &[crate::sequence::OPERATORS] },
+    Domain { name: domain::ML, last_opset: 5, parts: crate::ml::OPERATORS },
     Domain { name: domain::MICROSOFT, last_opset: 1, parts: crate::microsoft::OPERATORS },
 ];
 

@@ -12,6 +12,7 @@ mod linear_attention;
 mod loss;
 mod matmul;
 mod microsoft;
+mod ml;
 mod movement;
 mod normalization;
 mod packing;
@@ -68,8 +69,11 @@ const FAMILIES: &[&[Operator]] = &[
     unary::OPERATORS,
 ];
 
-const DOMAINS: &[(&str, &[&[Operator]])] =
-    &[(domain::ONNX, FAMILIES), (domain::MICROSOFT, microsoft::FAMILIES)];
+const DOMAINS: &[(&str, &[&[Operator]])] = &[
+    (domain::ONNX, FAMILIES),
+    (domain::ML, ml::FAMILIES),
+    (domain::MICROSOFT, microsoft::FAMILIES),
+];
 
 static TABLE: LazyLock<BTreeMap<(&str, &str), &Operator>> = LazyLock::new(|| {
     let rows = DOMAINS.iter().flat_map(|&(domain, families)| {
