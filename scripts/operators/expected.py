@@ -43,6 +43,8 @@ def attribute(text: str) -> Any:
     dtype, colon, elements = text.partition(":")
     if colon:
         return numpy_helper.from_array(tensor(f"{dtype} {elements.replace(',', ' ')}"))
+    if text == "NaN":
+        return float(text)
     if text[0].isalpha():
         return text
     if not text.startswith("["):

@@ -1,13 +1,13 @@
 //! NumPy arrays as tensors, and back.
 
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use pellucid::{AsTensor, DType, Error, Inputs, Port, Tensor, TensorView};
+use pellucid::{AsTensor, DType, Error, Inputs, Kind, Port, Tensor, TensorView};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyDict;
 
 use crate::error::{Exception, Result};
-use crate::released;
+use crate::{kinds, released};
 
 pub type Array<'py> = Bound<'py, PyUntypedArray>;
 
@@ -100,6 +100,11 @@ impl<'py> Fed<'py> {
     }
 }
 
+/// What is fed to an input, as a tensor of its own.
+pub fn copy_of(name: &str, value: Bound<'_, PyAny>, wanted: Option<DType>) -> Result<Tensor> {
+    Ok(Fed::new(name.to_owned(), value, wanted)?.view()?.to_tensor())
+}
+
 /// Arrays by name, which are copied only if they are not row-major arrays already.
 pub struct Feed<'py>(Python<'py>, Vec<Fed<'py>>);
 
@@ -110,7 +115,10 @@ impl<'py> Feed<'py> {
             let name: String = name.extract()?;
             // The port in the same position is nearly always the one.
             let port = ports.get(position).into_iter().chain(ports).find(|port| port.name == name);
-            Fed::new(name, value, port.and_then(|port| port.dtype))
+            let wanted = port.and_then(|port| port.dtype);
+            let is_sequence = port.is_some_and(|port| port.kind == Kind::Sequence);
+            let value = if is_sequence { kinds::pack(&name, &value, wanted)? } else { value };
+            Fed::new(name, value, wanted)
         };
         Ok(Self(arrays.py(), arrays.iter().enumerate().map(fed).collect::<Result<_>>()?))
     }

@@ -7,6 +7,7 @@
 mod arrays;
 mod debug;
 mod error;
+mod kinds;
 mod log;
 mod model;
 mod switches;

@@ -13,7 +13,7 @@ use serde_json::json;
 use crate::arrays::{Array, Feed, to_array};
 use crate::error::{Exception, Result};
 use crate::switches::Settings;
-use crate::{json, released};
+use crate::{json, kinds, released};
 
 #[derive(Default)]
 #[pyclass(frozen)]
@@ -95,7 +95,7 @@ impl Model {
         positions: Vec<usize>,
         feed: &Bound<'py, PyDict>,
         cancellation: Option<&Cancellation>,
-    ) -> Result<Vec<Array<'py>>> {
+    ) -> Result<Vec<Bound<'py, PyAny>>> {
         let outputs = Feed::new(feed, self.model.inputs())?.lend(|inputs| {
             Ok(match cancellation {
                 Some(flag) => self.model.run_with(inputs, Run::new().cancel_on(flag.0.clone())),
@@ -105,7 +105,7 @@ impl Model {
         let array = |position| {
             let tensor = outputs.tensors().get(position);
             let tensor = tensor.ok_or_else(|| Error::Internal(format!("no output {position}")))?;
-            Ok(to_array(feed.py(), tensor)?)
+            kinds::to_object(feed.py(), tensor, &self.model.outputs()[position].kind)
         };
         positions.into_iter().map(array).collect()
     }

@@ -263,7 +263,12 @@ impl<'a> Layer<'a> {
         }
         let projected = projected.split_axis(0, &[steps.clone(), batch])?;
         let sequences = [projected].into_iter().chain(self.running).map(in_order);
-        let sequences = sequences.collect::<Result<Vec<_>>>()?;
+        let mut sequences = sequences.collect::<Result<Vec<_>>>()?;
+        if let Some(lengths) = cx.optional(4)?.filter(|_| self.quantized) {
+            // A sequence has a say in the state's scale until the step after its last.
+            sequences
+                .push(cx.iota_along(&steps, 0, 3)?.less_equal(lengths.indices()?.along(0, 2)?)?);
+        }
         let initial = self.initial.iter().map(|state| state.at(0, direction));
         let initial = initial.collect::<Result<Vec<_>>>()?;
 
@@ -283,9 +288,8 @@ impl<'a> Layer<'a> {
             };
             Ok(move |elements: &[Value<'a>], state: &[Value<'a>]| {
                 let mut seen = state.to_vec();
-                if let Some(running) = elements.get(1).filter(|_| self.quantized) {
-                    // A sequence that has ended has no say in the scale.
-                    seen[0] = running.select(seen[0], 0)?;
+                if let Some(recent) = elements.get(2) {
+                    seen[0] = recent.select(seen[0], 0)?;
                 }
                 let mut carried = cell.step(elements[0], &seen)?;
                 let mut output = carried[0];

@@ -34,7 +34,7 @@ fn an_unknown_attribute_in_a_model_that_compiles_late() {
 
 #[test]
 fn an_unknown_attribute_of_a_quantized_operator() {
-    for (op, attribute) in [("QGemm", "fused"), ("QLinearGlobalAveragePool", "channels_last")] {
+    for (op, attribute) in [("QGemm", "fused"), ("QLinearGlobalAveragePool", "strides")] {
         let quantized = proto::Node {
             domain: "com.microsoft".to_owned(),
             attribute: vec![int(attribute, 1)],

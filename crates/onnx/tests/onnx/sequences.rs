@@ -1,6 +1,6 @@
-//! Sequences inside a model.
+//! Sequences, in a model and at its edges.
 
-use pellucid::{Error, Tensor};
+use pellucid::{DType, Kind, Options, Run, Tap, Tensor};
 use pellucid_onnx::proto::{self, kind};
 
 use crate::protos::*;
@@ -30,10 +30,15 @@ fn of(nodes: Vec<proto::Node>) -> proto::Model {
 fn assert_gives(nodes: Vec<proto::Node>, shape: &[usize], values: &[u8]) {
     let x = Tensor::new(&[2, 3], vec![1f32, 2.0, 3.0, 4.0, 5.0, 6.0]).unwrap();
     let expected = [Tensor::new(shape, values.iter().map(|&x| f32::from(x)).collect()).unwrap()];
-    for opset in [11, 21] {
+    for opset in [if nodes.iter().any(|node| node.op_type == "SequenceMap") { 17 } else { 11 }, 21]
+    {
         let opset_import = vec![crate::protos::opset("", opset)];
         let model = load(&proto::Model { opset_import, ..of(nodes.clone()) }).unwrap();
+        let plain = pellucid::Model::new(model.graph(), &Options::new().optimize(false)).unwrap();
+        assert_eq!(plain.run(&[("x", &x)]).unwrap().tensors(), expected);
         assert_eq!(model.run(&[("x", &x)]).unwrap().tensors(), expected);
+        let tapped = model.run_with(&[("x", &x)], Run::watched(&[Tap::All], |_| {}));
+        assert_eq!(tapped.unwrap().tensors(), expected);
         let written = pellucid_onnx::write_model(model.graph().source());
         for graph in [model.graph(), &pellucid::Graph::from_bytes(written).unwrap()] {
             assert_eq!(graph.interpret(&[("x", &x)]).unwrap().tensors(), expected);
@@ -82,24 +87,34 @@ fn a_list_is_edited_and_joined() {
     assert_says(load(&of(list(node("SequenceAt", "list i2", "y")))), &["my SequenceAt", "found 2"]);
 }
 
-/// `for part in parts: list.append(part)`, with `insert` as the body's last node.
-fn appending(split: proto::Node, start: &str, insert: &str, join: proto::Node) -> Vec<proto::Node> {
+fn subgraph(name: &str, inputs: &str, node: Vec<proto::Node>, outputs: &str) -> proto::Attribute {
     let ports = |names| words(names).iter().map(|name| port(name, 0, None)).collect();
-    let body = proto::Graph {
-        input: ports("i again old"),
-        node: vec![node("SequenceAt", "parts i", "part"), node("SequenceInsert", insert, "new")],
-        output: ports("again new"),
-        ..<_>::default()
-    };
-    let (name, g) = ("body".to_owned(), Some(body.into()));
+    let graph =
+        proto::Graph { input: ports(inputs), node, output: ports(outputs), ..<_>::default() };
+    let (name, g) = (name.to_owned(), Some(graph.into()));
+    proto::Attribute { name, kind: kind::GRAPH, g, ..<_>::default() }
+}
+
+/// `for part in parts: old = new`, from `list` to `all`, where `body` makes `new`.
+fn for_each(
+    split: proto::Node,
+    start: &str,
+    body: Vec<proto::Node>,
+    end: proto::Node,
+) -> Vec<proto::Node> {
+    let body = [vec![node("SequenceAt", "parts i", "part")], body].concat();
     let mut repeat = node("Loop", "count list", "all");
     repeat.input.insert(1, String::new());
-    repeat.attribute.push(proto::Attribute { name, kind: kind::GRAPH, g, ..<_>::default() });
+    repeat.attribute.push(subgraph("body", "i again old", body, "again new"));
     let list = match start {
         "" => node("SequenceEmpty", "", "list"),
         start => node("SequenceConstruct", start, "list"),
     };
-    vec![split, node("SequenceLength", "parts", "count"), list, repeat, join]
+    vec![split, node("SequenceLength", "parts", "count"), list, repeat, end]
+}
+
+fn appending(split: proto::Node, start: &str, insert: &str, end: proto::Node) -> Vec<proto::Node> {
+    for_each(split, start, vec![node("SequenceInsert", insert, "new")], end)
 }
 
 #[test]
@@ -118,19 +133,87 @@ fn a_loop_appends_tensors_of_different_lengths() {
 }
 
 #[test]
-fn other_uses_are_refused() {
-    let prepends = appending(split("x", 1), "", "old part i0", join("all", 0, 0));
-    let read_later = appending(split("x", 1), "", "old part", node("SequenceAt", "all i0", "y"));
-    let mapped = vec![split("x", 1), node("SequenceMap", "parts", "y")];
-    let returned = vec![node("SequenceConstruct", "x", "y")];
-    let cases = [prepends, read_later, mapped, returned];
-    for (nodes, named) in
-        cases.into_iter().zip(["my SequenceInsert", "my Loop", "my SequenceMap", "\"y\""])
-    {
-        let loaded = load(&of(nodes));
-        assert!(matches!(loaded, Err(Error::Unsupported { .. })), "{loaded:?}");
-        assert_says(loaded, &[named]);
+fn a_loop_inserts_anywhere_and_is_read_anywhere() {
+    let prepends = |end| appending(split("x i2", 1), "", "old part i0", end);
+    assert_gives(prepends(join("all", 1, 0)), &[2, 3], &[3, 1, 2, 6, 4, 5]);
+    assert_gives(prepends(node("SequenceAt", "all last", "y")), &[2, 2], &[1, 2, 4, 5]);
+    let before_last = appending(split("x", 0), "w", "old part last", join("all", 0, 0));
+    assert_gives(before_last, &[8], &[1, 4, 2, 5, 3, 6, 2, 3]);
+}
+
+/// Running totals, of which only the last two are kept.
+#[test]
+fn a_loop_reads_and_erases_what_it_carries() {
+    let body = vec![
+        node("SequenceAt", "old last", "total"),
+        node("Add", "total part", "sum"),
+        node("SequenceErase", "old i0", "rest"),
+        node("SequenceInsert", "rest sum", "new"),
+    ];
+    assert_gives(for_each(split("x", 0), "w w", body, join("all", 0, 1)), &[2, 2], &[5, 12, 8, 18]);
+}
+
+/// `if i != 1: list.append(part)`.
+#[test]
+fn a_branch_gives_a_sequence() {
+    let attribute = vec![
+        subgraph("then_branch", "", vec![node("Identity", "old", "same")], "same"),
+        subgraph("else_branch", "", vec![node("SequenceInsert", "old part", "more")], "more"),
+    ];
+    let body = vec![
+        node("Equal", "i i1", "skips"),
+        proto::Node { attribute, ..node("If", "skips", "new") },
+    ];
+    assert_gives(for_each(split("x", 1), "", body, join("all", 1, 0)), &[2, 2], &[1, 3, 4, 6]);
+}
+
+#[test]
+fn a_split_is_edited_joined_and_mapped() {
+    let erased = node("SequenceErase", "parts i0", "rest");
+    assert_gives(vec![split("x i2", 1), erased, join("rest", 0, 0)], &[2, 1], &[3, 6]);
+    assert_gives(vec![split("x", 1), join("parts", 0, 0)], &[6, 1], &[1, 4, 2, 5, 3, 6]);
+    let attribute = vec![subgraph("body", "a b", vec![node("Mul", "a b", "c")], "c")];
+    let map = proto::Node { attribute, ..node("SequenceMap", "parts largest", "mapped") };
+    let nodes =
+        vec![split("x i2", 1), node("ReduceMax", "x", "largest"), map, join("mapped", 1, 0)];
+    assert_gives(nodes, &[2, 3], &[6, 12, 18, 24, 30, 36]);
+}
+
+#[test]
+fn a_model_takes_and_gives_sequences() {
+    let mut input = port("list", F32, None);
+    let sequence = Some(proto::SequenceType { elem_type: input.value_type.map(Box::new) }.into());
+    input.value_type = Some(proto::Type { sequence, ..<_>::default() });
+    let mut proto = of(vec![node("SequenceInsert", "list x i0", "y")]);
+    proto.graph.as_mut().unwrap().input.push(input);
+    let model = load(&proto).unwrap();
+    assert_eq!([&model.inputs()[1].kind, &model.outputs()[0].kind], [&Kind::Sequence; 2]);
+
+    let matrix = |rows, columns| {
+        Tensor::new(&[rows, columns], (0..rows * columns).map(|n| n as f32).collect()).unwrap()
+    };
+    let all = [matrix(1, 2), matrix(3, 70), matrix(0, 5), matrix(2, 2)];
+    for len in 1..=all.len() {
+        let list = Tensor::from_sequence(DType::F32, &all[1..len]).unwrap();
+        let inputs: &pellucid::Inputs = &[("x", &all[0]), ("list", &list)];
+        let found = model.run(inputs).unwrap();
+        assert_eq!(found.get("y").unwrap().to_sequence().unwrap(), all[..len]);
+        assert_eq!(found, model.graph().interpret(inputs).unwrap());
     }
+    // One plan is for no tensors, and one for any number of matrices.
+    assert_eq!(model.compilations(), 2);
+    let mixed = Tensor::from_sequence(DType::F32, &[matrix(1, 1), x()]).unwrap();
+    for wrong in [mixed, x(), Tensor::vector(vec![0.5f32; 128])] {
+        assert!(model.run(&[("x", &all[0]), ("list", &wrong)]).is_err());
+    }
+}
+
+#[test]
+fn a_sequence_is_no_tensor() {
+    let added = vec![split("x", 1), node("Add", "x parts", "y")];
+    assert_says(load(&of(added)), &["my Add", "expected a tensor as input 1, found a sequence"]);
+    let measured = vec![node("SequenceLength", "x", "y")];
+    assert_says(load(&of(measured)), &["my SequenceLength", "expected a sequence"]);
 }
 
 /// As TorchScript writes `repeat_interleave`, where a part goes on to be a shape.

@@ -56,7 +56,14 @@ class Tapped(dict[str, Array]):
 
 def _node_arg(port: dict[str, Any]) -> NodeArg:
     element = _TYPES.get(port["dtype"], "undefined")
-    return NodeArg(port["name"], f"tensor({element})", list(port["shape"] or []))
+    kind = port.get("kind", {})
+    shape = list(port["shape"] or [])
+    if kind == "sequence":
+        return NodeArg(port["name"], f"seq(tensor({element}))", [])
+    if "maps_by_name" in kind or "maps_by_number" in kind:
+        key = "string" if "maps_by_name" in kind else "int64"
+        return NodeArg(port["name"], f"seq(map({key},tensor(float)))", [])
+    return NodeArg(port["name"], f"tensor({'string' if 'labels' in kind else element})", shape)
 
 
 class InferenceSession:
@@ -87,8 +94,10 @@ class InferenceSession:
         output_names: Sequence[str] | None,
         input_feed: Feed,
         run_options: RunOptions | None = None,
-    ) -> list[Array]:
+    ) -> list[Any]:
         """Computes the named outputs, or all of them.
+
+        A sequence is a list of arrays, and what ZipMap gives a list of dictionaries.
 
         Row-major arrays are read where they lie, without the GIL: nothing may write to them
         until this returns.

@@ -227,13 +227,15 @@ fn unroll(call: &Call, kind: &Kind) -> Result<Vec<Tensor>> {
         let place = |row: usize| (pass * batch + row) * hidden..(pass * batch + row + 1) * hidden;
         for step in 0..lengths.iter().copied().max().unwrap_or(0) {
             call.interrupt.check()?;
-            let running: Vec<_> = (0..batch).filter(|&row| step < lengths[row]).collect();
+            // A sequence that has just ended still has a say in the scale.
+            let recent: Vec<_> = (0..batch).filter(|&row| step <= lengths[row]).collect();
             let mut seen: Vec<_> =
-                running.iter().flat_map(|&row| &states[0][place(row)]).copied().collect();
+                recent.iter().flat_map(|&row| &states[0][place(row)]).copied().collect();
             if kind.quantizes {
                 seen = through_bytes(call, &seen)?;
             }
-            for (&row, seen) in running.iter().zip(seen.chunks(hidden)) {
+            let states_seen = recent.iter().zip(seen.chunks(hidden));
+            for (&row, seen) in states_seen.filter(|&(&row, _)| step < lengths[row]) {
                 let backwards = pass == 1 || direction == "reverse";
                 let time = if backwards { lengths[row] - 1 - step } else { step };
                 let input =
