@@ -6,6 +6,7 @@ use std::time::Duration;
 use pellucid::{Graph, Isa, Limits, Model, OptLimit, Options, PassFilter, Port, Tensors};
 
 use crate::output::notice;
+use crate::paths::Paths;
 use crate::{Result, inputs, random};
 
 // Copies of those in examples/digits, because a package holds only its own folder.
@@ -38,8 +39,9 @@ pub struct EngineFlags {
     #[arg(long = "dim", value_name = "NAME=SIZE", value_parser = named_size)]
     dims: Vec<(String, usize)>,
     /// Change a limit: nodes, rank, nesting, run_memory or zip_expansion; repeatable
-    #[arg(long = "limit", value_name = "NAME=N", value_parser = named_size)]
-    limits: Vec<(String, usize)>,
+    /// [env: PELLUCID_LIMITS]
+    #[arg(long = "limit", value_name = "NAME=N")]
+    limits: Vec<String>,
     /// Name the kernels for Linux perf [env: PELLUCID_PERF_MAP]
     #[arg(long)]
     perf_map: bool,
@@ -47,21 +49,7 @@ pub struct EngineFlags {
 
 impl EngineFlags {
     pub fn limits(&self) -> Result<Limits> {
-        let mut limits = Limits::default();
-        for (name, size) in &self.limits {
-            *match name.as_str() {
-                "nodes" => &mut limits.nodes,
-                "rank" => &mut limits.rank,
-                "nesting" => &mut limits.nesting,
-                "run_memory" => &mut limits.run_memory,
-                "zip_expansion" => &mut limits.zip_expansion,
-                _ => Err(format!(
-                    "--limit: expected nodes, rank, nesting, run_memory or zip_expansion, \
-                     found {name:?}"
-                ))?,
-            } = *size;
-        }
-        Ok(limits)
+        Ok(Limits::from_environment()?.with("--limit", &self.limits.join(","))?)
     }
 
     pub fn options(&self) -> Result<Options> {
@@ -90,6 +78,12 @@ pub struct ModelFlags {
 }
 
 impl ModelFlags {
+    /// The files that these flags have a command read.
+    pub fn paths(&self) -> Result<Paths> {
+        let inputs = self.inputs.iter().map(|argument| inputs::split(argument).1);
+        Ok(Paths::within(self.engine.limits()?).reads(&self.model).reads(inputs))
+    }
+
     pub fn graph(&self) -> Result<Graph> {
         let limits = self.engine.limits()?;
         Ok(match &self.model {
@@ -140,7 +134,10 @@ fn switch(text: &str) -> Result<bool, &'static str> {
 }
 
 fn named_size(text: &str) -> Result<(String, usize), &'static str> {
-    let pair = text.rsplit_once('=').and_then(|(name, n)| Some((name.to_owned(), n.parse().ok()?)));
+    let pair = text
+        .trim_end_matches(',')
+        .rsplit_once('=')
+        .and_then(|(name, n)| Some((name.to_owned(), n.parse().ok()?)));
     pair.ok_or("expected a name, `=` and a whole number")
 }
 

@@ -79,6 +79,8 @@ pub struct Diff {
 impl Diff {
     pub fn run(&self) -> Result<Status> {
         let tables = self.report.tables()?;
+        let paths = self.hunt.model.paths()?.reads(&self.against).reads(&self.other);
+        paths.reads(&self.debug_output_path).writes("--html", self.report.html.as_ref()).check()?;
         let comparison = self.compare()?;
         if let Some(path) = &self.report.html {
             comparison.save_html(path)?;
@@ -155,6 +157,7 @@ pub struct Reduce {
 
 impl Reduce {
     pub fn run(&self) -> Result<Status> {
+        self.hunt.model.paths()?.check_writes_test("--out", &self.out)?;
         let reduction = match &self.command {
             Some(command) => self.hunt.hunt()?.reduce_command(command)?,
             None => self.hunt.hunt()?.reduce()?,

@@ -1,5 +1,6 @@
 //! From `--input` files to the tensors that a model asks for.
 
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
@@ -23,8 +24,9 @@ pub fn read(arguments: &[PathBuf], ports: &[Port], limits: &Limits) -> Result<Te
         }
     }
     name_the_unnamed(&mut tensors, ports)?;
+    let dtypes: HashMap<_, _> = ports.iter().map(|port| (&port.name, port.dtype)).collect();
     let fit = |(name, tensor): (String, Tensor)| {
-        let wanted = ports.iter().find(|port| port.name == name).and_then(|port| port.dtype);
+        let wanted = dtypes.get(&name).copied().flatten();
         let tensor = convert(&name, wanted.unwrap_or(tensor.dtype()), tensor)?;
         Ok((name, tensor))
     };
@@ -32,7 +34,7 @@ pub fn read(arguments: &[PathBuf], ports: &[Port], limits: &Limits) -> Result<Te
 }
 
 /// Tells `NAME=FILE` from a file whose own name has an `=`.
-fn split(argument: &Path) -> (Option<&str>, &Path) {
+pub fn split(argument: &Path) -> (Option<&str>, &Path) {
     match argument.to_str().and_then(|text| text.split_once('=')) {
         Some((name, path)) if !argument.exists() => (Some(name), Path::new(path)),
         _ => (None, argument),
@@ -41,7 +43,8 @@ fn split(argument: &Path) -> (Option<&str>, &Path) {
 
 /// Unnamed tensors go in order to the inputs that are left, if there is one for each.
 fn name_the_unnamed(tensors: &mut [(String, Tensor)], ports: &[Port]) -> Result<()> {
-    let is_left = |port: &&Port| !port.optional && tensors.iter().all(|fed| fed.0 != port.name);
+    let named: HashSet<_> = tensors.iter().map(|(name, _)| name).collect();
+    let is_left = |port: &&Port| !port.optional && !named.contains(&port.name);
     let left = ports.iter().filter(is_left).map(|port| &port.name).collect_vec();
     let unnamed = tensors.iter_mut().map(|fed| &mut fed.0).filter(|name| name.is_empty());
     let unnamed = unnamed.collect_vec();

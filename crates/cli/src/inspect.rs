@@ -8,6 +8,7 @@ use pellucid::DumpError;
 use pellucid::inspect::{InspectError, Inspector, SortKey, TableOptions};
 
 use crate::output::{notice, print, print_json, progress};
+use crate::paths::Paths;
 use crate::{Result, Status};
 
 #[derive(clap::Args)]
@@ -43,7 +44,7 @@ pub struct ReportFlags {
     #[arg(long)]
     pub json: bool,
     /// The order of the rows
-    #[arg(long, value_name = "KEY", default_value = "worst")]
+    #[arg(long, value_name = "KEY", default_value = "worst", ignore_case = true)]
     sort: Sort,
     /// Only the rows with a match in a name, an operator or a module
     #[arg(long, value_name = "REGEX")]
@@ -96,6 +97,13 @@ pub fn wrote(path: &Path) {
 impl Args {
     pub fn run(&self) -> Result<Status> {
         let tables = self.report.tables()?;
+        Paths::default()
+            .reads([&self.dump])
+            .reads(&self.debug_output_path)
+            .writes_tensors("--extract", self.extract.as_ref())?
+            .writes("--trace", self.trace.as_ref())
+            .writes("--html", self.report.html.as_ref())
+            .check()?;
         let bar = busy("reading the dump")?;
         let inspector = open(&self.dump, self.debug_output_path.as_ref())?;
         let inspector = self.run.into_iter().try_fold(inspector, Inspector::only_run)?;

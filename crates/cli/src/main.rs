@@ -9,6 +9,7 @@ mod inputs;
 mod inspect;
 mod output;
 mod passes;
+mod paths;
 mod random;
 mod run;
 mod show;

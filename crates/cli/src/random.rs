@@ -1,5 +1,8 @@
 //! Seeded inputs for a model that was given none.
 
+use std::cell::OnceCell;
+use std::collections::HashMap;
+
 use itertools::Itertools;
 use pellucid::{DType, Dim, Limits, Port, Tensor, Tensors};
 use rand::rngs::StdRng;
@@ -16,7 +19,7 @@ const SIDE: usize = 224;
 /// Floats lie within -1 and 1. Whole numbers are 0 or 1, which index any table, and those of a
 /// mask are all 1.
 pub fn inputs(ports: &[Port], dims: &[(String, usize)], limits: &Limits) -> Result<Tensors> {
-    let (sizes, mut rng) = (Sizes { ports, dims }, StdRng::seed_from_u64(0));
+    let (sizes, mut rng) = (Sizes::new(ports, dims), StdRng::seed_from_u64(0));
     let make = |port: &Port| {
         let name = &port.name;
         let (Some(dtype), Some(dims)) = (port.dtype, &port.shape) else {
@@ -54,10 +57,39 @@ fn is_mask(port: &Port) -> bool {
 
 struct Sizes<'a> {
     ports: &'a [Port],
-    dims: &'a [(String, usize)],
+    given: HashMap<&'a str, usize>,
+    uses: HashMap<&'a str, Uses>,
+    attended: OnceCell<Option<usize>>,
 }
 
-impl Sizes<'_> {
+/// What the inputs that have a named dimension tell of it.
+#[derive(Clone, Copy, Default)]
+struct Uses {
+    inputs: usize,
+    leads: bool,
+    in_picture: bool,
+    in_mask: bool,
+}
+
+impl<'a> Sizes<'a> {
+    fn new(ports: &'a [Port], dims: &'a [(String, usize)]) -> Self {
+        let mut uses = HashMap::<_, Uses>::new();
+        for (port, shape) in shapes(ports) {
+            let is_picture = matches!(shape, [_, Dim::Fixed(1..=4), Dim::Named(_), Dim::Named(_)])
+                || matches!(shape, [_, Dim::Named(_), Dim::Named(_), Dim::Fixed(1..=4)]);
+            for (axis, dim) in shape.iter().enumerate() {
+                let Dim::Named(name) = dim else { continue };
+                let uses = uses.entry(name.as_str()).or_default();
+                uses.inputs += usize::from(!shape[..axis].contains(dim));
+                uses.leads |= axis == 0 && shape.len() > 1;
+                uses.in_picture |= is_picture;
+                uses.in_mask |= is_mask(port) && shape.len() == 2;
+            }
+        }
+        let given = dims.iter().map(|(name, size)| (name.as_str(), *size)).collect();
+        Self { ports, given, uses, attended: OnceCell::new() }
+    }
+
     fn of(&self, dim: &Dim) -> usize {
         match dim {
             Dim::Fixed(size) => *size,
@@ -71,31 +103,26 @@ impl Sizes<'_> {
     }
 
     fn given(&self, name: &str) -> Option<usize> {
-        self.dims.iter().rfind(|(given, _)| given == name).map(|&(_, size)| size)
+        self.given.get(name).copied()
     }
 
     fn term(&self, term: &str, whole: &str) -> usize {
         if let Some(size) = term.parse().ok().or_else(|| self.given(term)) {
             return size;
         }
-        let dim = Dim::from(term);
-        let uses = self.shapes().filter(|(_, shape)| shape.contains(&dim)).collect_vec();
-        let is_picture = |shape: &[Dim]| {
-            matches!(shape, [_, Dim::Fixed(1..=4), Dim::Named(_), Dim::Named(_)])
-                || matches!(shape, [_, Dim::Named(_), Dim::Named(_), Dim::Fixed(1..=4)])
-        };
-        let leads = |shape: &[Dim]| shape[0] == dim && shape.len() > 1;
-        match uses.as_slice() {
-            _ if term.contains("batch") || uses.iter().any(|(_, shape)| leads(shape)) => 1,
-            [(port, [_, _])] if is_mask(port) && term == whole => self.attended().unwrap_or(LENGTH),
-            _ if uses.iter().any(|(_, shape)| is_picture(shape)) => SIDE,
+        match self.uses.get(term).copied().unwrap_or_default() {
+            uses if term.contains("batch") || uses.leads => 1,
+            Uses { inputs: 1, in_mask: true, .. } if term == whole => {
+                self.attended.get_or_init(|| self.attended()).unwrap_or(LENGTH)
+            }
+            Uses { in_picture: true, .. } => SIDE,
             _ => LENGTH,
         }
     }
 
     /// A decoder's mask covers its cache and its new tokens.
     fn attended(&self) -> Option<usize> {
-        let unmasked = || self.shapes().filter(|(port, _)| !is_mask(port));
+        let unmasked = || shapes(self.ports).filter(|(port, _)| !is_mask(port));
         let length = |rank, axis: usize| {
             let (_, shape) = unmasked().find(|(_, shape)| shape.len() == rank)?;
             Some(self.plain(&shape[axis]))
@@ -109,8 +136,8 @@ impl Sizes<'_> {
             _ => self.given(&dim.to_string()).unwrap_or(LENGTH),
         }
     }
+}
 
-    fn shapes(&self) -> impl Iterator<Item = (&Port, &[Dim])> {
-        self.ports.iter().filter_map(|port| Some((port, port.shape.as_deref()?)))
-    }
+fn shapes(ports: &[Port]) -> impl Iterator<Item = (&Port, &[Dim])> {
+    ports.iter().filter_map(|port| Some((port, port.shape.as_deref()?)))
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 use pellucid::{FileSink, Inputs, Level, LocatedValue, Location, Model, NanOrigin, Plan, Run};
 use pellucid::{Statistics, Tap, Tensors, Tracer};
+use pellucid_tensor::files::Format;
 use serde_json::json;
 
 use crate::flags::{ModelFlags, seconds};
@@ -15,6 +16,10 @@ use crate::{Result, Status};
 
 /// The elements of an output are printed if it has no more than these.
 const SHOWN_ELEMENTS: usize = 10;
+
+/// The names that ExecuTorch's runner writes, and its tools look for.
+const DEFAULT_DUMP: &str = "etdump.etdp";
+const DEFAULT_BUFFER: &str = "debug_output.bin";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,7 +59,8 @@ struct DumpFlags {
     /// Also record every intermediate value, and the outputs
     #[arg(long, alias = "dump_intermediate_outputs")]
     dump_intermediate_outputs: bool,
-    /// Where the tensors' bytes go [default: debug_output.bin beside the dump]
+    /// Where the tensors' bytes go [default: the dump's name with .bin added; for etdump.etdp,
+    /// debug_output.bin]
     #[arg(long, alias = "debug_output_path", value_name = "FILE")]
     debug_output_path: Option<PathBuf>,
     /// A cap on those bytes
@@ -68,13 +74,24 @@ struct DumpFlags {
 
 impl Args {
     pub fn run(&self) -> Result<Status> {
+        let records = self.dump != DumpFlags::default();
+        let records_tensors = self.dump.level() != Level::Timings;
+        self.model
+            .paths()?
+            .writes_tensors("--output", self.output.as_ref())?
+            .writes("--etdump-path", records.then(|| self.dump.path()))
+            .writes("--debug-output-path", records_tensors.then(|| self.dump.buffer()))
+            .check()?;
         let graph = self.model.graph()?;
+        if let Some(path) = &self.output {
+            Format::holding(path, graph.outputs().len())?;
+        }
         let model = (!self.reference).then(|| self.model.compile(&graph)).transpose()?;
         let feed = self.model.feed(model.as_ref().map_or(graph.inputs(), Model::inputs))?;
         let inputs = &feed.as_inputs();
         let outputs = match &model {
             None => self.repeat(|| graph.interpret_with(inputs, self.timed(Run::new())))?,
-            Some(model) if self.dump != DumpFlags::default() => self.record(model, inputs)?,
+            Some(model) if records => self.record(model, inputs)?,
             Some(model) => self.repeat(|| model.run_with(inputs, self.timed(Run::new())))?,
         };
         if self.check_nan {
@@ -109,13 +126,7 @@ impl Args {
 
     fn record(&self, model: &Model, inputs: &Inputs<'_>) -> Result<Tensors> {
         let flags = &self.dump;
-        let path = flags.etdump_path.as_deref().unwrap_or(Path::new("etdump.etdp"));
-        let beside = || path.with_file_name("debug_output.bin");
-        let buffer = flags.debug_output_path.clone().unwrap_or_else(beside);
-        if std::path::absolute(path).ok() == std::path::absolute(&buffer).ok() {
-            let path = path.display();
-            return Err(format!("{path}: the dump and its debug buffer need a file each").into());
-        }
+        let (path, buffer) = (flags.path(), flags.buffer());
         explain_taps(&model.plan_for(inputs)?, &flags.taps)?;
         let sink = FileSink::create(&buffer)?.with_cap(flags.debug_buffer_size.unwrap_or(u64::MAX));
         let mut tracer = Tracer::with_sink(flags.level(), sink);
@@ -186,6 +197,20 @@ fn explain_taps(plan: &Plan, taps: &[Tap]) -> Result<()> {
 }
 
 impl DumpFlags {
+    fn path(&self) -> &Path {
+        self.etdump_path.as_deref().unwrap_or(Path::new(DEFAULT_DUMP))
+    }
+
+    fn buffer(&self) -> PathBuf {
+        match &self.debug_output_path {
+            Some(buffer) => buffer.clone(),
+            None if self.path().ends_with(DEFAULT_DUMP) => {
+                self.path().with_file_name(DEFAULT_BUFFER)
+            }
+            None => self.path().with_added_extension("bin"),
+        }
+    }
+
     fn level(&self) -> Level {
         match self {
             Self { taps, .. } if !taps.is_empty() => {

@@ -13,7 +13,7 @@ use crate::{Result, Status};
 #[derive(clap::Args)]
 pub struct Args {
     /// Print the model at this stage of compilation, in place of the summary
-    #[arg(long)]
+    #[arg(long, ignore_case = true)]
     stage: Option<Stage>,
     /// Print the optimized graph for Graphviz, with its kernels as clusters
     #[arg(long, conflicts_with_all = ["stage", "json"])]

@@ -20,6 +20,7 @@ pub struct Dump {
     runs: Vec<Run>,
     overflow: Option<Overflow>,
     buffer: Buffer,
+    buffer_path: Option<PathBuf>,
 }
 
 enum Buffer {
@@ -123,6 +124,7 @@ impl Dump {
         let beside = name.file_name().map(|name| path.with_file_name(name));
         // Only a regular file will do: a dump must not make its reader wait on a pipe.
         let found = [Some(&recorded), beside.as_ref()].into_iter().flatten().find(|p| p.is_file());
+        dump.buffer_path = found.cloned();
         dump.buffer = match found.map(|found| open_buffer(found)) {
             Some(Ok(bytes)) => Buffer::Bytes(bytes),
             Some(Err(error)) => Buffer::Missing(error.to_string()),
@@ -139,7 +141,7 @@ impl Dump {
     fn decode(bytes: &[u8]) -> Result<(Self, Option<PathBuf>), DumpError> {
         let decode::Decoded { runs, overflow, buffer: name } = decode::dump(bytes)?;
         let buffer = Buffer::Missing("none was given".to_owned());
-        Ok((Self { runs, overflow, buffer }, name))
+        Ok((Self { runs, overflow, buffer, buffer_path: None }, name))
     }
 
     /// Takes tensors from these bytes.
@@ -157,6 +159,12 @@ impl Dump {
     #[must_use]
     pub fn with_source(self, source: impl DataSource + 'static) -> Self {
         Self { buffer: Buffer::Source(Box::new(source)), ..self }
+    }
+
+    /// Where [`open`](Self::open) found the debug buffer.
+    #[doc(hidden)]
+    pub fn buffer_path(&self) -> Option<&Path> {
+        self.buffer_path.as_deref()
     }
 
     /// The blocks, in the order they were recorded.

@@ -10,7 +10,6 @@ mod error;
 mod header;
 pub mod manifest;
 mod sink;
-mod staged;
 #[allow(warnings, unsafe_code, unsafe_op_in_unsafe_fn)]
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
 #[path = "etdump_generated.rs"]
@@ -22,10 +21,9 @@ pub use error::DumpError;
 pub use header::Overflow;
 pub use manifest::{Location, Manifest};
 pub use sink::{BufferSink, DataSink, FileSink, MemorySink, SinkError};
-pub use staged::write_atomically;
 pub use writer::Writer;
 
-/// The debug buffer's name in ExecuTorch's runner and in ours, unless another is given.
+/// The debug buffer's name in ExecuTorch's runner, and in ours for a dump under that one's name.
 pub const DEFAULT_BUFFER_NAME: &str = "debug_output.bin";
 
 /// The name of the event that spans a whole run.

@@ -1,14 +1,13 @@
 //! Where tensor bytes go.
 
 use std::fmt;
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use pellucid_tensor::files::Staged;
 use pellucid_tensor::prefer_huge_pages;
 
 use crate::DumpError;
-use crate::staged::Staged;
 
 /// What ExecuTorch's buffer sink aligns to.
 const ALIGNMENT: usize = 64;
@@ -54,6 +53,12 @@ pub trait DataSink {
     fn flush(&mut self) -> io::Result<Option<PathBuf>> {
         Ok(None)
     }
+
+    /// The file that `flush` would commit, so that it can be committed together with its dump.
+    #[doc(hidden)]
+    fn staged(&mut self) -> io::Result<Option<&mut Staged>> {
+        Ok(None)
+    }
 }
 
 macro_rules! forward {
@@ -73,6 +78,9 @@ macro_rules! forward {
             }
             fn flush(&mut self) -> io::Result<Option<PathBuf>> {
                 (**self).flush()
+            }
+            fn staged(&mut self) -> io::Result<Option<&mut Staged>> {
+                (**self).staged()
             }
         }
     };
@@ -201,7 +209,6 @@ impl fmt::Debug for BufferSink {
 /// stays as it was.
 #[derive(Debug)]
 pub struct FileSink {
-    file: BufWriter<File>,
     staged: Staged,
     used: u64,
     cap: u64,
@@ -215,15 +222,8 @@ impl FileSink {
     /// A sink that writes to `path`.
     pub fn create(path: impl AsRef<Path>) -> Result<Self, DumpError> {
         let path = path.as_ref();
-        let (staged, file) = Staged::create(path).map_err(DumpError::at(path))?;
-        Ok(Self {
-            file: BufWriter::new(file),
-            staged,
-            used: 0,
-            cap: u64::MAX,
-            asked: false,
-            failure: None,
-        })
+        let staged = Staged::create(path).map_err(DumpError::at(path))?;
+        Ok(Self { staged, used: 0, cap: u64::MAX, asked: false, failure: None })
     }
 
     /// Makes the sink full at `bytes`.
@@ -250,7 +250,7 @@ impl DataSink for FileSink {
         if offset + bytes.len() as u64 > self.cap {
             return Err(SinkError::Full);
         }
-        self.attempt(|sink| sink.file.write_all(bytes))?;
+        self.attempt(|sink| sink.staged.write_all(bytes))?;
         self.used += bytes.len() as u64;
         Ok(offset)
     }
@@ -260,11 +260,16 @@ impl DataSink for FileSink {
     }
 
     fn flush(&mut self) -> io::Result<Option<PathBuf>> {
-        // An unused sink must not replace the debug buffer of another dump.
-        if !self.asked {
+        if self.staged()?.is_none() {
             return Ok(None);
         }
-        self.attempt(|sink| sink.file.flush().and_then(|()| sink.staged.commit()))?;
+        self.attempt(|sink| sink.staged.commit())?;
         Ok(Some(self.staged.path().to_owned()))
+    }
+
+    fn staged(&mut self) -> io::Result<Option<&mut Staged>> {
+        self.attempt(|sink| sink.staged.flush())?;
+        // An unused sink must not replace the debug buffer of another dump.
+        Ok(self.asked.then_some(&mut self.staged))
     }
 }

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
+use pellucid_tensor::files::{Staged, commit_together};
 use pellucid_tensor::{DType, TensorView};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::staged::Staged;
 use crate::{DataSink, Dump, DumpError, Manifest, MemorySink, Overflow, SinkError, encode};
 
 /// Records runs, and makes a dump of them on request, as often as asked.
@@ -212,23 +212,30 @@ impl<S: DataSink> Writer<S> {
         buffer: impl AsRef<Path>,
     ) -> Result<(), DumpError> {
         let (path, buffer) = (path.as_ref(), buffer.as_ref());
-        // The dump is opened first: a bad path must not cost an earlier dump its debug buffer.
-        let (mut dump, mut file) = Staged::create(path).map_err(DumpError::at(path))?;
-        let streamed = self.sink.flush().map_err(DumpError::Sink)?;
+        let mut dump = Staged::create(path).map_err(DumpError::at(path))?;
         let in_memory = self.sink.bytes().filter(|bytes| !bytes.is_empty());
-        let staged = in_memory.map(|bytes| Staged::with_contents(buffer, bytes));
-        let mut staged = staged.transpose().map_err(DumpError::at(buffer))?;
+        let copy = in_memory.map(|bytes| Staged::with_contents(buffer, bytes));
+        let mut copy = copy.transpose().map_err(DumpError::at(buffer))?;
 
-        let stored = staged.as_ref().map(Staged::path).or(streamed.as_deref());
-        if stored == Some(dump.path()) {
-            let error = io::Error::other("the dump and its debug buffer need a file each");
-            return Err(DumpError::at(path)(error));
-        }
-        let name = stored.map(|stored| seen_from(dump.path(), stored));
+        let stored = match copy.as_mut().or(self.sink.staged().map_err(DumpError::Sink)?) {
+            Some(staged) if staged.collides_with(&dump) => {
+                let error = io::Error::other("the dump and its debug buffer need a file each");
+                return Err(DumpError::at(path)(error));
+            }
+            Some(staged) => Some(staged.path().to_owned()),
+            None => self.sink.flush().map_err(DumpError::Sink)?,
+        };
+        let name = stored.as_ref().map(|stored| seen_from(dump.path(), stored));
         let bytes = encode::dump(&self.log, self.sink.bytes(), name)?;
-        file.write_all(&bytes).map_err(DumpError::at(path))?;
-        staged.iter_mut().try_for_each(Staged::commit).map_err(DumpError::at(buffer))?;
-        dump.commit().map_err(DumpError::at(path))
+
+        // Both are whole before either has its name, so a failure leaves the earlier pair.
+        let dump = dump.write_all(&bytes).and_then(|()| dump.ready());
+        let dump = dump.map_err(DumpError::at(path))?;
+        let buffer = match copy.as_mut().or(self.sink.staged().map_err(DumpError::Sink)?) {
+            Some(staged) => staged.ready().map_err(DumpError::at(&stored.unwrap_or_default()))?,
+            None => None,
+        };
+        commit_together(buffer.into_iter().chain(dump)).map_err(DumpError::at(path))
     }
 }
 

@@ -95,6 +95,6 @@ impl From<pellucid_reference::Error> for InspectError {
 }
 
 pub(crate) fn write_file(path: &Path, contents: &str) -> Result<(), InspectError> {
-    pellucid_etdump::write_atomically(path, contents.as_bytes())
+    pellucid_tensor::files::write_atomically(path, contents.as_bytes())
         .map_err(|error| InspectError::File { path: path.to_owned(), error })
 }

@@ -1,9 +1,12 @@
 //! Finding the node where a NaN or an infinity first appears.
 
+mod scores;
+
 use std::collections::{HashMap, HashSet};
 use std::{fmt, iter};
 
 use itertools::Itertools;
+use pellucid_reference::Interpreter;
 use pellucid_runtime::{Engine, Error, Observer, Run, Tap};
 use pellucid_source::{self as source, Attribute, Interrupt, ValueId};
 use pellucid_tensor::{Element, Tensor, TensorView, with_element};
@@ -11,6 +14,7 @@ use serde::Serialize;
 
 use crate::text::{number, plain};
 use crate::{Node, Statistics};
+use scores::Scores;
 
 /// The node that `Model::check_nan` blames. It displays as a short report.
 #[derive(Clone, Debug, Serialize)]
@@ -65,12 +69,17 @@ impl NanOrigin {
         let ports = || source.graph.inputs.iter().zip(inputs);
         // Shows `see` the constants and inputs among some values, then the others as a run makes them.
         let watch = |ids: &[ValueId], see: &mut See<'_>| {
-            let given = ports()
-                .map(|(port, fed)| (port.value, fed.or(port.default.as_ref().map(Tensor::view))));
-            let constants =
-                ids.iter().map(|&id| (id, source[id].constant.as_ref().map(Tensor::view)));
-            for (id, tensor) in given.chain(constants) {
-                tensor.into_iter().for_each(|tensor| see(id, &[], tensor));
+            let defaults = ports().filter(|(_, fed)| fed.is_none());
+            let defaults = defaults.map(|(port, _)| (port.value, port.default.as_ref()));
+            for (id, weight) in
+                defaults.chain(ids.iter().map(|&id| (id, source[id].constant.as_ref())))
+            {
+                if let Some(weight) = weight {
+                    see(id, &[], weight.load()?.view());
+                }
+            }
+            for (port, fed) in ports() {
+                fed.iter().for_each(|&fed| see(port.value, &[], fed));
             }
             let computed = ids.iter().filter(|&&id| source[id].constant.is_none());
             let taps = &[Tap::Values(computed.map(|id| id.0).collect())];
@@ -78,41 +87,58 @@ impl NanOrigin {
             engine.run(inputs, Run { observer: Some(observer), taps, interrupt, ..Run::default() })
         };
 
-        let mut first = Sightings::new();
-        let all: Vec<_> = (0..source.values.len() as u32).map(ValueId).collect();
-        let outputs = watch(&all, &mut |id, iteration, tensor| {
-            for fault in Fault::all_in(tensor) {
-                first.entry((id, fault)).or_insert_with(|| iteration.to_vec());
-            }
-        })?;
-        let reached: HashSet<_> =
-            outputs.iter().flat_map(|output| Fault::all_in(output.view())).collect();
-
         let fed: HashSet<_> = ports().filter_map(|(port, fed)| fed.map(|_| port.value)).collect();
-        // What follows from constants alone may be a mask, and is to blame only for a spoilt output.
-        let search = |fault, spares_constants: bool| {
-            let mut search =
-                Search { first: &first, fault, spares_constants, varying: fed.clone() };
-            (spares_constants || reached.contains(&fault))
-                .then(|| search.earliest(&source.graph.nodes, 0))?
-        };
-        let culprit = search(Fault::NotFinite, true)
-            .or_else(|| search(Fault::NotFinite, false))
-            .or_else(|| search(Fault::Nan, false));
-        let Some(Culprit { node, output, iteration }) = culprit else { return Ok(None) };
+        let scores = Scores::of(source, &engine.plan_for(inputs)?.program().locations);
+        let mut ids: Vec<_> = (0..source.values.len() as u32).map(ValueId).collect();
+        ids.retain(|id| !scores.contains(id));
+        let mut first = Sightings::new();
+        let outputs =
+            watch(&ids, &mut |id, iteration, tensor| note(&mut first, id, iteration, tensor))?;
+        scores.presume(&mut first);
 
-        // Runs repeat to the bit, so a second one can look closely at just that node and trip.
-        let ids: Vec<_> = node.inputs.iter().flatten().copied().chain([output]).collect();
-        let mut held = HashMap::new();
-        watch(&ids, &mut |id, made, tensor| {
-            if iteration.starts_with(made) && ids.contains(&id) {
-                held.insert(id, Statistics::of(tensor));
+        // Runs repeat to the bit, so later ones can look closely at just one node and trip.
+        let look_at =
+            |ids: &[ValueId], iteration: &[usize], see: &mut dyn FnMut(ValueId, TensorView<'_>)| {
+                watch(ids, &mut |id, made, tensor| {
+                    if iteration.starts_with(made) && ids.contains(&id) {
+                        see(id, tensor);
+                    }
+                })
+            };
+        let interpreter = Interpreter::new(source).limits(engine.options().limits);
+        let interpreter = interpreter.interrupt(interrupt.clone());
+        // What each block of the scores that were recomputed holds, by value and trip.
+        let mut blocks = HashMap::<_, Vec<_>>::new();
+        let Culprit { node, output, iteration } = loop {
+            let Some(suspect) = Culprit::find(source, &first, &fed, &outputs) else {
+                return Ok(None);
+            };
+            let (recipe, iteration) = (scores.read_by(suspect.node), &suspect.iteration);
+            if recipe.values().all(|id| blocks.contains_key(&(id, iteration.clone()))) {
+                break suspect;
             }
+            let mut operands = HashMap::new();
+            look_at(&recipe.operands, iteration, &mut |id, tensor| {
+                operands.insert(id, tensor.to_tensor());
+            })?;
+            blocks.extend(recipe.values().map(|id| ((id, iteration.clone()), Vec::new())));
+            recipe.evaluate(&interpreter, operands, &mut |id, block| {
+                note(&mut first, id, iteration, block);
+                blocks.entry((id, iteration.clone())).or_default().push(Statistics::of(block));
+            })?;
+        };
+
+        let ids = node.inputs.iter().flatten().copied().chain([output]);
+        let (recomputed, ids): (Vec<_>, Vec<_>) = ids.partition(|id| scores.contains(id));
+        let whole = |id| Some((id, scores::joined(blocks.get(&(id, iteration.clone()))?)?));
+        let mut held: HashMap<_, _> = recomputed.into_iter().filter_map(whole).collect();
+        look_at(&ids, &iteration, &mut |id, tensor| {
+            held.insert(id, Statistics::of(tensor));
         })?;
         let held = |id: &ValueId| Some((source[*id].name.clone(), held.get(id)?.clone()));
         Ok(Some(Self {
             node: Node::describe(source, node),
-            iteration: iteration.to_vec(),
+            iteration,
             output: held(&output)
                 .ok_or_else(|| Error::Internal("a value came only once".into()))?,
             inputs: node.inputs.iter().flatten().filter_map(held).collect(),
@@ -159,7 +185,7 @@ impl Fault {
         let tensor = match attribute {
             Attribute::Float(value) => Tensor::scalar(*value),
             Attribute::Floats(values) => Tensor::vector(values.clone()),
-            Attribute::Tensor(tensor) => tensor.clone(),
+            Attribute::Tensor(tensor) => tensor.load().unwrap_or_else(|_| tensor.clone()),
             _ => return false,
         };
         Self::all_in(tensor.view()).contains(&self)
@@ -169,10 +195,42 @@ impl Fault {
 /// The first trip in which a value held a fault. It does not grow with the trips of loops.
 type Sightings = HashMap<(ValueId, Fault), Vec<usize>>;
 
+fn note(first: &mut Sightings, id: ValueId, iteration: &[usize], tensor: TensorView<'_>) {
+    for fault in Fault::all_in(tensor) {
+        first.entry((id, fault)).or_insert_with(|| iteration.to_vec());
+    }
+}
+
 struct Culprit<'a> {
     node: &'a source::Node,
     output: ValueId,
-    iteration: &'a [usize],
+    iteration: Vec<usize>,
+}
+
+impl<'a> Culprit<'a> {
+    fn find(
+        model: &'a source::Model,
+        first: &Sightings,
+        fed: &HashSet<ValueId>,
+        outputs: &[Tensor],
+    ) -> Option<Self> {
+        let reached: HashSet<_> =
+            outputs.iter().flat_map(|output| Fault::all_in(output.view())).collect();
+        // What follows from constants alone may be a mask, and is to blame only for a spoilt output.
+        let search = |fault, spares_constants: bool| {
+            let mut search = Search { first, fault, spares_constants, varying: fed.clone() };
+            (spares_constants || reached.contains(&fault))
+                .then(|| search.earliest(&model.graph.nodes, 0))?
+        };
+        search(Fault::NotFinite, true)
+            .or_else(|| search(Fault::NotFinite, false))
+            .or_else(|| search(Fault::Nan, false))
+    }
+
+    /// The trips of the `depth` loops around it.
+    fn trips(&self, depth: usize) -> Option<Vec<usize>> {
+        self.iteration.get(..depth).map(<[usize]>::to_vec)
+    }
 }
 
 struct Search<'a> {
@@ -183,15 +241,15 @@ struct Search<'a> {
     varying: HashSet<ValueId>,
 }
 
-impl<'a> Search<'a> {
+impl Search<'_> {
     /// The culprit of the earliest trip of the `depth` loops around `nodes`, and of those the
     /// first in order.
-    fn earliest(&mut self, nodes: &'a [source::Node], depth: usize) -> Option<Culprit<'a>> {
+    fn earliest<'a>(&mut self, nodes: &'a [source::Node], depth: usize) -> Option<Culprit<'a>> {
         let culprits = nodes.iter().filter_map(|node| self.blame(node, depth));
-        culprits.min_by_key(|culprit| culprit.iteration.get(..depth))
+        culprits.min_by_key(|culprit| culprit.trips(depth))
     }
 
-    fn blame(&mut self, node: &'a source::Node, depth: usize) -> Option<Culprit<'a>> {
+    fn blame<'a>(&mut self, node: &'a source::Node, depth: usize) -> Option<Culprit<'a>> {
         let read = node.dependencies();
         let sizes_alone = matches!(node.op.as_str(), "Shape" | "Size");
         let varies = !sizes_alone && read.iter().any(|id| self.varying.contains(id));
@@ -212,7 +270,7 @@ impl<'a> Search<'a> {
                 self.varying.extend(graph.inputs.iter().map(|port| port.value));
                 self.earliest(&graph.nodes, depth + usize::from(control.op != "If"))
             });
-            return culprits.min_by_key(|culprit| culprit.iteration.get(..depth));
+            return culprits.min_by_key(|culprit| culprit.trips(depth));
         }
 
         let first = |id: ValueId| self.first.get(&(id, self.fault));
@@ -222,6 +280,6 @@ impl<'a> Search<'a> {
         node.walk(&mut |node| {
             handed |= node.attributes.0.values().any(|value| self.fault.is_in(value));
         });
-        (!handed).then_some(Culprit { node, output, iteration })
+        (!handed).then_some(Culprit { node, output, iteration: iteration.clone() })
     }
 }

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::text::float;
 
-const BINS: usize = 24;
+pub(crate) const BINS: usize = 24;
 
 /// What a tensor's elements amount to.
 #[derive(Clone, Debug, Serialize)]

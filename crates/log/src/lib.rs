@@ -8,7 +8,8 @@
 #![forbid(unsafe_code)]
 
 use std::fmt;
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{LazyLock, PoisonError, RwLock};
 
 use tracing::dispatcher::{self, DefaultGuard, Dispatch};
 use tracing::field::{Field, Visit};
@@ -68,9 +69,9 @@ pub struct UnknownName {
 /// Each name that is logged, with the number of `>` before it.
 type Filter = Vec<(String, usize)>;
 
-static FILTER: LazyLock<Filter> = LazyLock::new(|| {
-    parse(&std::env::var_os("PELLUCID_LOG").unwrap_or_default().to_string_lossy())
-});
+static FILTER: RwLock<Filter> = RwLock::new(Vec::new());
+/// Whether the filter has any name. It spares a run the lock.
+static FILTERS_ANY: AtomicBool = AtomicBool::new(false);
 
 static PRINTER: LazyLock<Dispatch> = LazyLock::new(|| {
     let subscriber = tracing_subscriber::fmt().with_max_level(LevelFilter::DEBUG);
@@ -79,9 +80,15 @@ static PRINTER: LazyLock<Dispatch> = LazyLock::new(|| {
     subscriber.with_writer(std::io::stderr).event_format(Lines).finish().into()
 });
 
-/// Whether `PELLUCID_LOG`, which is read once, names only these passes and the engine's own logs.
-pub fn check_environment(passes: impl Iterator<Item = &'static str>) -> Result<(), UnknownName> {
-    check(&FILTER, passes)
+/// Has the whole process follow `PELLUCID_LOG` as it is now, if it names only these passes and the
+/// engine's own logs.
+pub fn read_environment(passes: impl Iterator<Item = &'static str>) -> Result<(), UnknownName> {
+    let filter = parse(&std::env::var_os("PELLUCID_LOG").unwrap_or_default().to_string_lossy());
+    check(&filter, passes)?;
+    let mut current = FILTER.write().unwrap_or_else(PoisonError::into_inner);
+    FILTERS_ANY.store(!filter.is_empty(), Ordering::Relaxed);
+    *current = filter;
+    Ok(())
 }
 
 fn check(filter: &Filter, passes: impl Iterator<Item = &'static str>) -> Result<(), UnknownName> {
@@ -106,7 +113,9 @@ fn parse(text: &str) -> Filter {
 #[inline]
 pub fn printer(name: &str, arrows: usize) -> Option<DefaultGuard> {
     let asks = |(item, most): &(String, usize)| arrows <= *most && (item == name || item == "*");
-    FILTER.iter().any(asks).then(|| dispatcher::set_default(&PRINTER))
+    let filter = || FILTER.read().unwrap_or_else(PoisonError::into_inner);
+    let wanted = FILTERS_ANY.load(Ordering::Relaxed) && filter().iter().any(asks);
+    wanted.then(|| dispatcher::set_default(&PRINTER))
 }
 
 /// Starts each line of a message with `[LEVEL name file.rs:LINE] `.

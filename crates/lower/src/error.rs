@@ -4,7 +4,7 @@ use std::fmt::Debug;
 
 use pellucid_ir::EvalError;
 use pellucid_ir::TypeError;
-use pellucid_source::{AttributeError, LimitError, NodeRef};
+use pellucid_source::{AttributeError, Interrupted, LimitError, NodeRef};
 use pellucid_tensor::{Dim, TensorError};
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
@@ -41,6 +41,8 @@ pub enum Cause {
     Tensor(#[from] TensorError),
     #[error(transparent)]
     Limit(#[from] LimitError),
+    #[error(transparent)]
+    Interrupted(#[from] Interrupted),
 }
 
 impl<T: Into<Cause>> From<T> for Error {

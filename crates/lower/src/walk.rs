@@ -122,7 +122,10 @@ impl<'a> Walk<'a> {
                 Data::Sequence(sequence) => self.builder.define_sequence(port.value, sequence)?,
             }
         }
-        graph.nodes.iter().try_for_each(|node| self.node(node))?;
+        for node in &graph.nodes {
+            pellucid_source::Interrupt::check_thread()?;
+            self.node(node)?;
+        }
         graph.outputs.iter().map(|port| self.data(port.value)).collect()
     }
 

@@ -1,13 +1,15 @@
 //! Folders in the layout of ONNX's backend tests: `model.onnx`, `test_data_set_N/input_N.pb`,
 //! `test_data_set_N/output_N.pb`, and perhaps tolerances in `data.json`.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use pellucid_source::{Kind, Model};
-use pellucid_tensor::{SharedBytes, Tensor};
+use pellucid_tensor::files::{Staged, commit_together};
+use pellucid_tensor::{SharedBytes, Tensor, check_reads};
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::invalid;
 use crate::write::write_sequence;
@@ -93,26 +95,96 @@ pub fn read(folder: &Path) -> Result<TestCase, Error> {
     Ok(TestCase { tolerance, data_sets })
 }
 
-/// Writes a test into `folder`, replacing the data sets of one that was there.
-pub fn write(folder: &Path, model: &Model, case: &TestCase) -> Result<(), Error> {
-    let write = |path: PathBuf, bytes: Vec<u8>| fs::write(&path, bytes).map_err(in_file(&path));
-    fs::create_dir_all(folder).map_err(in_file(folder))?;
-    for stale in numbered(folder, DATA_SET, "")? {
-        fs::remove_dir_all(&stale).map_err(in_file(&stale))?;
+/// What [`write`] puts in `data.json`.
+#[derive(Default, Serialize, Deserialize)]
+struct Written {
+    #[serde(flatten)]
+    tolerance: Tolerance,
+    /// Of each file by its path in the folder, to tell that nobody else has written it since. That
+    /// of `data.json` is the tolerance's.
+    checksums: BTreeMap<String, String>,
+}
+
+fn checksum(bytes: &[u8]) -> String {
+    format!("{:016x}", xxh3_64(bytes))
+}
+
+impl Tolerance {
+    /// It is of fewer digits than a number may lose by being read back.
+    fn checksum(self) -> String {
+        checksum(format!("{:.9e} {:.9e}", self.rtol, self.atol).as_bytes())
     }
-    write(folder.join(MODEL), write_model(model))?;
-    let tolerance = serde_json::to_vec(&case.tolerance).map_err(io::Error::from)?;
-    write(folder.join(TOLERANCE), tolerance)?;
-    for (number, data) in case.data_sets.iter().enumerate() {
-        let folder = folder.join(format!("{DATA_SET}{number}"));
-        fs::create_dir(&folder).map_err(in_file(&folder))?;
-        for (stem, tensors) in [("input", &data.inputs), ("output", &data.outputs)] {
-            for (number, (name, tensor)) in tensors.iter().enumerate() {
-                write(folder.join(format!("{stem}_{number}.pb")), encode(model, name, tensor)?)?;
+}
+
+/// The files of the test in `folder`, which [`write`] would replace. It is an error if one of them
+/// is not as `write` left it.
+pub fn replaceable_files(folder: &Path) -> Result<Vec<PathBuf>, Error> {
+    if !folder.exists() {
+        return Ok(Vec::new());
+    }
+    let foreign = |path: &Path| {
+        let message = "it is in the way, and was not written by pellucid; choose another folder";
+        in_file(path)(io::Error::new(io::ErrorKind::AlreadyExists, message))
+    };
+    let read = |path: &Path| path.is_file().then(|| SharedBytes::open(path).ok()).flatten();
+    let written = read(&folder.join(TOLERANCE)).and_then(|text| serde_json::from_slice(&text).ok());
+    let Written { tolerance, checksums } = written.unwrap_or_default();
+
+    let mut files = [MODEL, PROGRAM, TOLERANCE].map(|name| folder.join(name)).to_vec();
+    files.retain(|path| path.symlink_metadata().is_ok());
+    for data_set in numbered(folder, DATA_SET, "")? {
+        if checksums.is_empty() || data_set.is_symlink() {
+            return Err(foreign(&data_set));
+        }
+        files.extend(entries(&data_set)?);
+    }
+    let own: BTreeMap<_, _> =
+        checksums.iter().map(|(name, sum)| (folder.join(name), sum)).collect();
+    let is_own = |path: &&PathBuf| {
+        let found = || match path.ends_with(TOLERANCE) {
+            true => Some(tolerance.checksum()),
+            false => read(path).map(|bytes| checksum(&bytes)),
+        };
+        !path.is_symlink() && own.get(*path).is_some_and(|&sum| found().as_ref() == Some(sum))
+    };
+    match files.iter().find(|path| !is_own(path)) {
+        Some(path) => Err(foreign(path)),
+        None => Ok(files),
+    }
+}
+
+/// Writes a test into `folder`, whole or not at all. It replaces only one that it wrote itself.
+pub fn write(folder: &Path, model: &Model, case: &TestCase) -> Result<(), Error> {
+    let mut stale: HashSet<_> = replaceable_files(folder)?.into_iter().collect();
+    let mut files = check_reads(|| -> Result<_, Error> {
+        let mut files = vec![(MODEL.to_owned(), write_model(model))];
+        for (set, data) in case.data_sets.iter().enumerate() {
+            for (stem, tensors) in [("input", &data.inputs), ("output", &data.outputs)] {
+                for (number, (name, tensor)) in tensors.iter().enumerate() {
+                    let path = format!("{DATA_SET}{set}/{stem}_{number}.pb");
+                    files.push((path, encode(model, name, tensor)?));
+                }
             }
         }
+        Ok(files)
+    })?;
+    let checksums = files.iter().map(|(name, bytes)| (name.clone(), checksum(bytes)));
+    let checksums = checksums.chain([(TOLERANCE.to_owned(), case.tolerance.checksum())]).collect();
+    let written = serde_json::to_vec(&Written { tolerance: case.tolerance, checksums });
+    files.push((TOLERANCE.to_owned(), written.map_err(io::Error::from)?));
+
+    let mut ready = Vec::new();
+    for (name, bytes) in files {
+        let path = folder.join(name);
+        let stage = || {
+            fs::create_dir_all(path.parent().unwrap_or(folder))?;
+            Staged::with_contents(&path, &bytes)?.ready()
+        };
+        ready.extend(stage().map_err(in_file(&path))?);
+        stale.remove(&path);
     }
-    Ok(())
+    commit_together(ready).map_err(in_file(folder))?;
+    stale.iter().try_for_each(|path| fs::remove_file(path).map_err(in_file(path)))
 }
 
 /// The contents of the `.pb` file of an input or output.

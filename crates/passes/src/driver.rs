@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use pellucid_ir::{Graph, Location, Node, NodeId, Op, Program, VerifyError, verify};
 use pellucid_log::{graph_debug, graph_dump, graph_update};
-use pellucid_source::{Handle, Model, ValueId};
+use pellucid_source::{Handle, Interrupt, Interrupted, Model, ValueId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::apply::{apply, listed_handles};
@@ -35,6 +35,8 @@ pub enum Error {
     Rewrite { number: usize, pass: &'static str, problem: String },
     #[error("the optimized graph is malformed: {0}")]
     Verify(#[from] VerifyError),
+    #[error(transparent)]
+    Interrupted(#[from] Interrupted),
 }
 
 /// Makes the rewrites that `switches` allow. The `extra` passes run once, just before fusion.
@@ -96,6 +98,7 @@ impl Driver<'_> {
         if !self.allows(pass) {
             return Ok(());
         }
+        Interrupt::check_thread()?;
         let _span = tracing::debug_span!(target: "pellucid", "pass", name = pass.name).entered();
         let before = self.rewrites.len();
         graph_dump!(pass.name, "before:\n{graph}");
@@ -154,6 +157,7 @@ impl Driver<'_> {
         id: NodeId,
         edit: Edit,
     ) -> Result<(), Error> {
+        Interrupt::check_thread()?;
         let (number, pass) = (self.rewrites.len() + 1, pass.name);
         let unread = matches!(edit, Edit::Remove);
         let (op, ty) = (graph[id].op.name(), graph[id].ty.clone());

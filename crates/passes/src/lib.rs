@@ -21,4 +21,4 @@ pub use driver::{Error, Rewrite, optimize};
 pub use pass::{Declined, Outcome, Pass};
 pub use passes::PASSES;
 pub use patch::{Draft, Patch};
-pub use switches::{OptLimit, PassFilter, SwitchError, Switches};
+pub use switches::{OptLimit, PassFilter, SwitchError, Switches, without_trailing_comma};

@@ -34,9 +34,14 @@ impl SwitchError {
         what: &str,
         choices: impl Iterator<Item = &'static str> + Clone,
     ) -> Result<&'static str, Self> {
-        let found = choices.clone().find(|choice| *choice == name.trim());
+        let found = choices.clone().find(|choice| choice.eq_ignore_ascii_case(name.trim()));
         found.ok_or_else(|| Self::new(format!("{what} ({})", choices.format(", ")), name))
     }
+}
+
+/// A setting's text without the spaces around it, or the comma that a script leaves after a list.
+pub fn without_trailing_comma(text: &str) -> &str {
+    text.trim().trim_end_matches(',').trim_end()
 }
 
 fn pass_named(name: &str, extra: &[Pass]) -> Result<&'static str, SwitchError> {
@@ -78,10 +83,11 @@ impl PassFilter {
     /// As `from_str`, with more passes to name.
     #[doc(hidden)]
     pub fn parse(text: &str, extra: &[Pass]) -> Result<Self, SwitchError> {
-        if text.trim().is_empty() {
+        let text = without_trailing_comma(text);
+        if text.is_empty() {
             return Ok(Self::default());
         }
-        let only = !text.trim().starts_with('-');
+        let only = !text.starts_with('-');
         let name = |item: &str| match (item.trim().strip_prefix('-'), only) {
             (Some(name), false) => pass_named(name, extra),
             (None, true) => pass_named(item, extra),
@@ -143,9 +149,10 @@ impl OptLimit {
     /// As `from_str`, with more passes to name.
     #[doc(hidden)]
     pub fn parse(text: &str, extra: &[Pass]) -> Result<Self, SwitchError> {
+        let text = without_trailing_comma(text);
         let malformed = || SwitchError::new("a count `N`, or `a=N:b=M` with names of passes", text);
         let count = |number: &str| number.trim().parse::<usize>().map_err(|_| malformed());
-        if text.trim().is_empty() {
+        if text.is_empty() {
             return Ok(Self::default());
         }
         if !text.contains('=') {

@@ -44,7 +44,8 @@ impl BackendTest {
 
     /// Checks the compiled model.
     pub fn check(&self, options: &Options) -> Result<(), TestFailure> {
-        let graph = Graph::load_with(test_case::model_path(&self.folder), &options.engine.limits)?;
+        let graph =
+            Graph::load_with(test_case::model_path(&self.folder), &options.limits_in_force()?)?;
         let model = Model::new(&graph, options)?;
         self.check_by(&graph, |inputs| model.run(inputs))
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use pellucid_tensor::ReadError;
 use pellucid_tensor::files::{FileError, FormatError};
 
-use crate::{DumpError, Interrupted, LimitError, NodeRef, TensorError};
+use crate::{DumpError, Interrupted, InvalidLimit, LimitError, NodeRef, TensorError};
 
 /// A result whose error is an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -177,6 +177,15 @@ impl From<pellucid_source::file::Error> for Error {
                 Self::Unsupported { nodes: node.into_iter().collect(), message }
             }
             kind => Self::Format { path, message: format!("{}{kind}", prefix(node)) },
+        }
+    }
+}
+
+impl From<InvalidLimit> for Error {
+    fn from(InvalidLimit { setting, expected, found, .. }: InvalidLimit) -> Self {
+        Self::Setting {
+            name: setting.into(),
+            message: format!("expected {expected}, found {found:?}"),
         }
     }
 }

@@ -45,7 +45,7 @@ impl Graph {
     /// until a compilation or a tap needs them, and that ends in [`Error::Changed`] if they were
     /// overwritten meanwhile. Deleting a file, or renaming another over it, does no harm.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::load_with(path, &Limits::default())
+        Self::load_with(path, &Limits::from_environment()?)
     }
 
     /// Like [`load`](Self::load), within other limits.
@@ -80,7 +80,7 @@ impl Graph {
 
     /// Reads the contents of a file that has no external data.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        Self::from_bytes_with(bytes, &Limits::default())
+        Self::from_bytes_with(bytes, &Limits::from_environment()?)
     }
 
     /// Like [`from_bytes`](Self::from_bytes), within other limits.

@@ -32,6 +32,7 @@ mod builder;
 mod decoder;
 pub mod dump;
 mod error;
+mod files;
 mod graph;
 pub mod inspect;
 mod model;
@@ -52,7 +53,7 @@ pub use pellucid_inspect::{NanOrigin, Node, Statistics};
 pub use pellucid_runtime::{
     Isa, OptLimit, OptimizeGuard, PassFilter, SwitchError, Tap, UnknownIsa, optimize, set_optimize,
 };
-pub use pellucid_source::{Handle, Interrupted, Kind, LimitError, Limits, NodeRef};
+pub use pellucid_source::{Handle, Interrupted, InvalidLimit, Kind, LimitError, Limits, NodeRef};
 pub use pellucid_tensor::{DType, Element, Tensor, TensorError, TensorView, bf16, f16};
 
 pub use backend_test::{BackendTest, TestFailure};
@@ -69,4 +70,6 @@ pub use tensors::{AsTensor, Inputs, Tensors};
 pub use tracer::{Level, Tracer};
 
 #[doc(hidden)]
-pub use pellucid_runtime::parse_switch;
+pub use files::files_read_with;
+#[doc(hidden)]
+pub use pellucid_runtime::{parse_switch, set_optimize_from};

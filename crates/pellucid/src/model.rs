@@ -47,7 +47,7 @@ impl Model {
 
     /// Compiles a graph. The environment variables are read now.
     pub fn new(graph: &Graph, options: &Options) -> Result<Self> {
-        let engine = Engine::new(graph.source().clone(), options.engine.clone())?;
+        let engine = Engine::new(graph.source().clone(), options.for_engine()?)?;
         let ports = graph.source().graph.inputs.iter().zip(engine.declared());
         let inputs =
             ports.map(|(port, declared)| Port::new(graph.source(), port, declared)).collect();
@@ -131,6 +131,12 @@ impl Model {
     /// a rank or an axis depends on the inputs themselves; such a model compiles when it is run.
     pub fn compile(&self) -> Result<Option<Plan>> {
         Ok(self.engine.compile()?.map(|plan| Plan::new(self, plan)))
+    }
+
+    /// Like [`compile`](Self::compile), with a run's deadline and flag. Load the model with
+    /// [`Options::lazy`] to have them bound its first compilation.
+    pub fn compile_with(&self, run: Run<'_>) -> Result<Option<Plan>> {
+        run.into_interrupt()?.guard(|| self.compile())
     }
 
     /// The plan that a run on these inputs uses.

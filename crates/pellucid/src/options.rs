@@ -23,7 +23,9 @@ use crate::{Graph, Isa, Limits, Model, OptLimit, PassFilter, Result};
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Options {
-    pub(crate) engine: pellucid_runtime::Options,
+    /// Its limits are not used: see `limits`.
+    engine: pellucid_runtime::Options,
+    limits: Option<Limits>,
     pub(crate) lazy: bool,
 }
 
@@ -71,7 +73,7 @@ impl Options {
         self
     }
 
-    /// Bounds on what the file and its runs may ask for.
+    /// Bounds on what the file and its runs may ask for, in the place of `PELLUCID_LIMITS`.
     ///
     /// ```
     /// # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../..")).unwrap();
@@ -81,7 +83,7 @@ impl Options {
     /// assert!(matches!(refused, Err(pellucid::Error::Limit(error)) if error.name == "nodes"));
     /// ```
     pub fn limits(mut self, limits: Limits) -> Self {
-        self.engine.limits = limits;
+        self.limits = Some(limits);
         self
     }
 
@@ -104,10 +106,19 @@ impl Options {
         self
     }
 
+    pub(crate) fn limits_in_force(&self) -> Result<Limits> {
+        Ok(self.limits.map_or_else(Limits::from_environment, Ok)?)
+    }
+
+    pub(crate) fn for_engine(&self) -> Result<pellucid_runtime::Options> {
+        Ok(pellucid_runtime::Options { limits: self.limits_in_force()?, ..self.engine.clone() })
+    }
+
     /// Loads and compiles a file; see [`Graph::load`].
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Model> {
         let opener = Opener::default();
-        let model = Model::new(&Graph::open(path.as_ref(), &opener, &self.engine.limits)?, self)?;
+        let model =
+            Model::new(&Graph::open(path.as_ref(), &opener, &self.limits_in_force()?)?, self)?;
         // Compiling has read most of the weights, so little is left for this to read.
         opener.seal()?;
         Ok(model)
@@ -115,7 +126,7 @@ impl Options {
 
     /// Loads and compiles the contents of a file; see [`Graph::from_bytes`].
     pub fn load_bytes(&self, bytes: impl Into<Vec<u8>>) -> Result<Model> {
-        Model::new(&Graph::from_bytes_with(bytes, &self.engine.limits)?, self)
+        Model::new(&Graph::from_bytes_with(bytes, &self.limits_in_force()?)?, self)
     }
 }
 

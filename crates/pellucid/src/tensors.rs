@@ -87,7 +87,7 @@ impl Tensors {
     /// Reads an `.npz`, `.npy`, `.safetensors` or ONNX `.pb` file, whose format is told by its
     /// contents. A tensor that the file does not name gets the empty name.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        Self::read_with(path, &Limits::default())
+        Self::read_with(path, &Limits::from_environment()?)
     }
 
     /// Like [`read`](Self::read), within other limits.
@@ -99,7 +99,7 @@ impl Tensors {
 
     /// Like [`read`](Self::read), from a file's contents.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        Self::decode(SharedBytes::new(bytes.into()), &Limits::default())
+        Self::decode(SharedBytes::new(bytes.into()), &Limits::from_environment()?)
     }
 
     fn decode(bytes: SharedBytes, limits: &Limits) -> Result<Self> {

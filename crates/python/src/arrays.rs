@@ -1,5 +1,8 @@
 //! NumPy arrays as tensors, and back.
 
+use std::cell::LazyCell;
+use std::collections::HashMap;
+
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pellucid::{AsTensor, DType, Error, Inputs, Kind, Port, Tensor, TensorView};
 use pyo3::prelude::*;
@@ -111,10 +114,13 @@ pub struct Feed<'py>(Python<'py>, Vec<Fed<'py>>);
 impl<'py> Feed<'py> {
     /// Lists and numbers take the dtype of their port.
     pub fn new(arrays: &Bound<'py, PyDict>, ports: &[Port]) -> Result<Self> {
+        let by_name: LazyCell<HashMap<_, _>, _> =
+            LazyCell::new(|| ports.iter().map(|port| (&port.name, port)).collect());
         let fed = |(position, (name, value)): (usize, (Bound<'py, PyAny>, _))| {
             let name: String = name.extract()?;
             // The port in the same position is nearly always the one.
-            let port = ports.get(position).into_iter().chain(ports).find(|port| port.name == name);
+            let port = ports.get(position).filter(|port| port.name == name);
+            let port = port.or_else(|| by_name.get(&name).copied());
             let wanted = port.and_then(|port| port.dtype);
             let is_sequence = port.is_some_and(|port| port.kind == Kind::Sequence);
             let value = if is_sequence { kinds::pack(&name, &value, wanted)? } else { value };

@@ -10,15 +10,16 @@ mod error;
 mod kinds;
 mod log;
 mod model;
+mod signals;
 mod switches;
 
 use pyo3::prelude::*;
 
 use error::Result;
 
-/// Does `work` without the GIL, and then hands what it logged to Python's logging.
+/// Does `work` without the GIL, unless a signal ends it, and then hands what it logged to Python's logging.
 fn released<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    log::forwarded(py, || py.detach(work))?
+    log::forwarded(py, || py.detach(|| signals::handled(work)))??
 }
 
 fn json(value: &impl serde::Serialize) -> Result<String> {

@@ -52,7 +52,15 @@ type Files<'py> = Vec<(String, Bound<'py, PyBytes>)>;
 impl Model {
     #[staticmethod]
     fn load(py: Python<'_>, path: PathBuf, settings: Settings) -> Result<Self> {
-        released(py, || Ok(Self { model: settings.options()?.load(&path)? }))
+        released(py, || {
+            if !settings.map_files {
+                return Ok(Self { model: settings.options()?.load(&path)? });
+            }
+            #[allow(unsafe_code)]
+            // SAFETY: whoever sets `map_files` is told that it is this promise.
+            let graph = unsafe { pellucid::Graph::load_mapped(&path, &settings.limits()?) }?;
+            Ok(Self { model: pellucid::Model::new(&graph, &settings.options()?)? })
+        })
     }
 
     #[staticmethod]

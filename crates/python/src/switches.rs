@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use pellucid::Options;
+use pellucid::{Error, Limits, Options};
 use pyo3::prelude::*;
 
 use crate::error::{Exception, Result};
@@ -17,12 +17,20 @@ pub struct Settings {
     passes: Option<String>,
     opt_limit: Option<String>,
     dims: BTreeMap<String, usize>,
+    /// As `PELLUCID_LIMITS` has them.
+    limits: String,
+    pub map_files: bool,
 }
 
 impl Settings {
+    pub fn limits(&self) -> Result<Limits> {
+        let limits = Limits::from_environment().and_then(|all| all.with("limits", &self.limits));
+        Ok(limits.map_err(Error::from)?)
+    }
+
     pub fn options(self) -> Result<Options> {
         let wrong = |name| move |error| Exception::argument(format_args!("{name}: {error}"));
-        let mut options = Options::new();
+        let mut options = Options::new().limits(self.limits()?);
         if self.threads > 0 {
             options = options.threads(self.threads);
         }
@@ -48,7 +56,24 @@ pub fn optimize() -> bool {
 /// Turns optimization on or off for this thread. A session follows at its next run.
 #[pyfunction]
 pub fn set_optimize(py: Python<'_>, enabled: bool) -> PyResult<()> {
-    log::forwarded(py, || pellucid::set_optimize(enabled))
+    let caller = caller(py)?;
+    log::forwarded(py, || pellucid::set_optimize_from(enabled, caller))
+}
+
+/// The file and line of the user's code that has called into this package.
+fn caller(py: Python<'_>) -> PyResult<String> {
+    let Ok(mut frame) = py.import("sys")?.call_method0("_getframe") else {
+        return Ok("no line of Python".into());
+    };
+    loop {
+        let module = frame.getattr("f_globals")?.call_method1("get", ("__name__",))?.to_string();
+        let outer = frame.getattr("f_back")?;
+        if outer.is_none() || !(module == "contextlib" || module.starts_with("pellucid.")) {
+            let file = frame.getattr("f_code")?.getattr("co_filename")?;
+            return Ok(format!("{file}:{}", frame.getattr("f_lineno")?));
+        }
+        frame = outer;
+    }
 }
 
 #[pyfunction]
@@ -63,7 +88,8 @@ pub struct OptimizeGuard(Option<pellucid::OptimizeGuard>);
 impl OptimizeGuard {
     #[new]
     fn new(py: Python<'_>, enabled: bool) -> PyResult<Self> {
-        log::forwarded(py, || Self(Some(pellucid::OptimizeGuard::new(enabled))))
+        let caller = caller(py)?;
+        log::forwarded(py, || Self(Some(pellucid::OptimizeGuard::from_caller(enabled, caller))))
     }
 
     fn restore(&mut self, py: Python<'_>) -> PyResult<()> {

@@ -125,7 +125,7 @@ impl Engine {
     pub fn plan_for(&self, inputs: &[Option<TensorView<'_>>]) -> Result<Arc<Plan>, Error> {
         let arguments = arguments(&self.feed(inputs, None));
         self.check(&arguments)?;
-        self.plan(&arguments)
+        self.plan(&arguments, None)
     }
 
     /// The generated code of a plan, under the name of each kernel that has any.
@@ -148,6 +148,7 @@ impl Engine {
         run: Run<'_>,
     ) -> Result<Vec<Tensor>, Error> {
         let Run { observer, taps, interrupt, state } = run;
+        let interrupt = interrupt.or(Interrupt::of_thread());
         let context = Context {
             model: &self.model,
             limits: &self.options.limits,
@@ -158,7 +159,7 @@ impl Engine {
         };
         let fed = self.feed(inputs, state.as_deref());
         let (arguments, input) = (arguments(&fed), |index: usize| fed[index]);
-        let plan = self.plan(&arguments)?;
+        let plan = self.plan(&arguments, interrupt)?;
         let outputs = if observer.is_none() && state.is_none() {
             plan.plain.run(input, &context, None)
         } else {
@@ -212,7 +213,11 @@ impl Engine {
         Some(plan)
     }
 
-    fn plan(&self, arguments: &Arguments<'_>) -> Result<Arc<Plan>, Error> {
+    fn plan(
+        &self,
+        arguments: &Arguments<'_>,
+        interrupt: Option<&Interrupt>,
+    ) -> Result<Arc<Plan>, Error> {
         let cached = || self.cached(|specialization| specialization.admits(arguments));
         if let Some(plan) = cached() {
             return Ok(plan);
@@ -222,7 +227,10 @@ impl Engine {
         let plan =
             match (cached(), Specialization::general(&self.model, &self.declared, Some(arguments)))
             {
-                (None, Some(general)) => self.build(&mut linker, general, Some(arguments))?,
+                (None, Some(general)) => {
+                    let interrupt = interrupt.cloned().unwrap_or_default();
+                    interrupt.guard(|| self.build(&mut linker, general, Some(arguments)))?
+                }
                 (plan, _) => plan,
             };
         plan.ok_or_else(|| Error::internal("no plan fits inputs that were checked"))
@@ -294,7 +302,7 @@ impl Engine {
                 switches,
                 &self.options.extra_passes,
             );
-            rewrites = optimized.map_err(Error::internal)?;
+            rewrites = optimized?;
             graph_dump!("executor", "optimized graph:\n{program}");
         } else {
             pellucid_ir::verify(&program).map_err(Error::internal)?;

@@ -66,11 +66,21 @@ impl From<pellucid_lower::Error> for Error {
     fn from(error: pellucid_lower::Error) -> Self {
         let node = error.node.map(|node| *node);
         match error.cause {
+            pellucid_lower::Cause::Interrupted(why) => Self::Interrupted(why),
             pellucid_lower::Cause::Limit(limit) => Self::Limit(limit),
             cause @ pellucid_lower::Cause::UnknownAttribute(_) => {
                 Self::Refused { node, message: cause.to_string() }
             }
             cause => Self::Node { node, message: cause.to_string() },
+        }
+    }
+}
+
+impl From<pellucid_passes::Error> for Error {
+    fn from(error: pellucid_passes::Error) -> Self {
+        match error {
+            pellucid_passes::Error::Interrupted(why) => Self::Interrupted(why),
+            error => Self::internal(error),
         }
     }
 }

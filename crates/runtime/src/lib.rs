@@ -35,6 +35,6 @@ pub use pellucid_simd::{Isa, UnknownIsa};
 pub use plan::Plan;
 pub use recorder::Recorder;
 pub use selector::Tap;
-pub use setting::{OptimizeGuard, optimize, set_optimize};
+pub use setting::{OptimizeGuard, optimize, set_optimize, set_optimize_from};
 pub use state::State;
 pub use taps::Observer;

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::path::PathBuf;
 
 use pellucid_etdump::Manifest;
-use pellucid_passes::{OptLimit, PASSES, Pass, PassFilter, Switches};
+use pellucid_passes::{OptLimit, PASSES, Pass, PassFilter, Switches, without_trailing_comma};
 use pellucid_simd::Isa;
 use pellucid_source::Limits;
 use pellucid_tensor::Symbol;
@@ -51,7 +51,7 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub fn resolve(options: &Options) -> Result<Self, Error> {
-        pellucid_log::check_environment(PASSES.iter().map(|pass| pass.name))
+        pellucid_log::read_environment(PASSES.iter().map(|pass| pass.name))
             .map_err(|error| Error::setting("PELLUCID_LOG", error))?;
         let available = || std::thread::available_parallelism().map_or(1, usize::from);
         if let Some(count) = options.threads {
@@ -110,7 +110,7 @@ impl Display for Settings {
 
 /// Reads `1`, `true`, `on` or `yes`, and `0`, `false`, `off` or `no`, in any case.
 pub fn parse_switch(text: &str) -> Option<bool> {
-    match text.trim().to_ascii_lowercase().as_str() {
+    match without_trailing_comma(text).to_ascii_lowercase().as_str() {
         "1" | "true" | "on" | "yes" => Some(true),
         "0" | "false" | "off" | "no" => Some(false),
         _ => None,
@@ -151,7 +151,7 @@ fn variable<T, E: Display>(
     parse: fn(&str) -> Result<T, E>,
 ) -> Result<Option<T>, Error> {
     let text = std::env::var_os(name).unwrap_or_default();
-    match text.to_string_lossy().trim() {
+    match without_trailing_comma(&text.to_string_lossy()) {
         "" => Ok(None),
         text => parse(text).map(Some).map_err(|error| Error::setting(name, error)),
     }

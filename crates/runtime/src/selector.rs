@@ -7,6 +7,7 @@ use std::str::FromStr;
 
 use pellucid_ir::{Location, Program};
 use pellucid_schedule::Kernel;
+use pellucid_passes::without_trailing_comma;
 use pellucid_source::{Model, Node, ValueId};
 use regex::Regex;
 
@@ -48,15 +49,17 @@ impl FromStr for Tap {
             let range = first.trim().parse().ok()?..=last.trim().parse().ok()?;
             (!range.is_empty()).then_some(Self::Handles(range))
         };
-        let tap = match text.split_once(':') {
-            None if text == "all" => Some(Self::All),
-            None if text == "exact" => Some(Self::Exact),
-            None if text == "outputs" => Some(Self::Outputs),
-            None if text == "kernels" => Some(Self::Kernels),
-            Some(("handle", range)) => handles(range),
-            Some(("op", op)) => Some(Self::Op(op.into())),
-            Some(("name", pattern)) => regex(pattern).map(|_| Some(Self::Name(pattern.into())))?,
-            Some(("module", pattern)) => {
+        let (keyword, argument) = text.split_once(':').unzip();
+        let keyword = without_trailing_comma(keyword.unwrap_or(text)).to_ascii_lowercase();
+        let tap = match (keyword.as_str(), argument) {
+            ("all", None) => Some(Self::All),
+            ("exact", None) => Some(Self::Exact),
+            ("outputs", None) => Some(Self::Outputs),
+            ("kernels", None) => Some(Self::Kernels),
+            ("handle", Some(range)) => handles(without_trailing_comma(range)),
+            ("op", Some(op)) => Some(Self::Op(without_trailing_comma(op).into())),
+            ("name", Some(pattern)) => regex(pattern).map(|_| Some(Self::Name(pattern.into())))?,
+            ("module", Some(pattern)) => {
                 regex(pattern).map(|_| Some(Self::Module(pattern.into())))?
             }
             _ => None,
@@ -108,7 +111,7 @@ pub(crate) fn select(
             Tap::Outputs => &all & &model.graph.outputs.iter().map(|port| port.value).collect(),
             Tap::Kernels => &all & &kernels.iter().flat_map(|k| &k.values).copied().collect(),
             Tap::Handles(range) => outputs_of(&|node| range.contains(&node.handle.0)),
-            Tap::Op(op) => outputs_of(&|node| node.op == *op),
+            Tap::Op(op) => outputs_of(&|node| node.op.eq_ignore_ascii_case(op)),
             Tap::Name(pattern) => {
                 let pattern = regex(pattern)?;
                 let by_node =

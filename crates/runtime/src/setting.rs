@@ -1,11 +1,13 @@
 //! The calling thread's default for optimization.
 
 use std::cell::Cell;
+use std::fmt::Display;
 use std::marker::PhantomData;
 use std::panic::Location;
 
 use pellucid_log::graph_debug;
 
+use crate::PASSES;
 use crate::options::optimize_variable;
 
 thread_local! {
@@ -26,13 +28,23 @@ pub fn optimize() -> bool {
 /// Sets what [`optimize`] returns on this thread. A loaded model follows at its next run.
 #[track_caller]
 pub fn set_optimize(enabled: bool) {
-    replace(Some(enabled), Location::caller());
+    set_optimize_from(enabled, line_of(Location::caller()));
 }
 
-fn replace(setting: Option<bool>, caller: &Location<'_>) -> Option<bool> {
+/// The same, for a caller in another language, whose file and line the log names.
+pub fn set_optimize_from(enabled: bool, caller: impl Display) {
+    replace(Some(enabled), caller);
+}
+
+fn line_of(location: &Location<'_>) -> String {
+    format!("{}:{}", location.file(), location.line())
+}
+
+fn replace(setting: Option<bool>, caller: impl Display) -> Option<bool> {
+    // No model may have been loaded yet. Loading one reports a malformed variable.
+    let _ = pellucid_log::read_environment(PASSES.iter().map(|pass| pass.name));
     let (old, previous) = (optimize(), SETTING.replace(setting));
-    let (new, file, line) = (optimize(), caller.file(), caller.line());
-    graph_debug!("executor", "set_optimize: {old} -> {new} at {file}:{line}");
+    graph_debug!("executor", "set_optimize: {old} -> {} at {caller}", optimize());
     previous
 }
 
@@ -50,7 +62,7 @@ fn replace(setting: Option<bool>, caller: &Location<'_>) -> Option<bool> {
 #[must_use = "the setting is restored as soon as the guard is dropped"]
 pub struct OptimizeGuard {
     previous: Option<bool>,
-    caller: &'static Location<'static>,
+    caller: String,
     /// The setting is this thread's, so the guard stays on it.
     not_send: PhantomData<*const ()>,
 }
@@ -59,13 +71,17 @@ impl OptimizeGuard {
     /// Sets whether this thread optimizes, until the guard is dropped.
     #[track_caller]
     pub fn new(enabled: bool) -> Self {
-        let caller = Location::caller();
-        Self { previous: replace(Some(enabled), caller), caller, not_send: PhantomData }
+        Self::from_caller(enabled, line_of(Location::caller()))
+    }
+
+    #[doc(hidden)]
+    pub fn from_caller(enabled: bool, caller: String) -> Self {
+        Self { previous: replace(Some(enabled), &caller), caller, not_send: PhantomData }
     }
 }
 
 impl Drop for OptimizeGuard {
     fn drop(&mut self) {
-        replace(self.previous, self.caller);
+        replace(self.previous, &self.caller);
     }
 }

@@ -85,7 +85,8 @@ impl FromStr for Isa {
     type Err = UnknownIsa;
 
     fn from_str(name: &str) -> Result<Isa, UnknownIsa> {
-        Isa::ALL.into_iter().find(|isa| isa.name() == name).ok_or_else(|| UnknownIsa(name.into()))
+        let is_named = |isa: &Isa| isa.name().eq_ignore_ascii_case(name.trim_matches([' ', ',']));
+        Isa::ALL.into_iter().find(is_named).ok_or_else(|| UnknownIsa(name.into()))
     }
 }
 

@@ -4,18 +4,18 @@
 //! operators are those of ONNX's [`domain`]s. A call of a function, or an ATen operator, is spelled
 //! out in them, in [`Node::expansion`].
 
-#![forbid(unsafe_code)]
-
 mod attribute;
 mod builder;
 pub mod domain;
 pub mod file;
 mod graph;
+mod interrupt;
 mod kind;
 mod limits;
 
 pub use attribute::{Attribute, AttributeError, Attributes};
 pub use builder::Builder;
 pub use graph::{Declared, Graph, Handle, Metadata, Model, Node, NodeRef, Port, Value, ValueId};
+pub use interrupt::{Interrupt, Interrupted};
 pub use kind::Kind;
-pub use limits::{Interrupt, Interrupted, LimitError, Limits};
+pub use limits::{InvalidLimit, LimitError, Limits};

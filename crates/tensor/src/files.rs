@@ -5,14 +5,14 @@ mod kind;
 mod npy;
 mod npz;
 mod safetensors;
+mod staged;
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 pub use archive::Archive;
 pub use kind::FileKind;
-pub use npz::NpzWriter;
+pub use staged::{Ready, Staged, commit_together, resolve, write_atomically};
 
 use crate::{DType, ReadError, SMALLEST_DEFERRED, SharedBytes, Tensor, TensorError, TensorView};
 
@@ -80,6 +80,39 @@ pub fn read_bytes(bytes: SharedBytes, zip_expansion: usize) -> Result<Tensors, F
     }
 }
 
+/// A format that tensors are written in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Npy,
+    Npz,
+    Safetensors,
+}
+
+impl Format {
+    /// The one that a path's extension names.
+    pub fn of(path: &Path) -> Result<Self, FileError> {
+        match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
+            "npy" => Ok(Self::Npy),
+            "npz" => Ok(Self::Npz),
+            "safetensors" => Ok(Self::Safetensors),
+            found => {
+                let expected = "the extension npz, npy or safetensors";
+                Err(FormatError::unexpected(expected, format_args!("{found:?}")).in_file(path))
+            }
+        }
+    }
+
+    /// The same, if it can hold this many tensors.
+    pub fn holding(path: &Path, count: usize) -> Result<Self, FileError> {
+        match Self::of(path)? {
+            Self::Npy if count != 1 => {
+                Err(FormatError::unexpected("one tensor for an .npy file", count).in_file(path))
+            }
+            format => Ok(format),
+        }
+    }
+}
+
 /// Writes tensors in the format that the path's extension names; an `.npy` file holds exactly
 /// one. NumPy has no `bf16`, so its formats get those as `f32`.
 pub fn write<'a>(
@@ -87,28 +120,17 @@ pub fn write<'a>(
     tensors: impl IntoIterator<Item = (&'a str, TensorView<'a>)>,
 ) -> Result<(), FileError> {
     let tensors: Vec<_> = tensors.into_iter().collect();
-    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-    let written = match (extension.as_str(), tensors.as_slice()) {
-        ("npz", _) => {
-            let mut writer = NpzWriter::create(path)?;
-            tensors.iter().try_for_each(|&(name, tensor)| writer.add(name, tensor))?;
-            return writer.finish();
+    let format = Format::holding(path, tensors.len())?;
+    let write = || -> Result<(), FormatError> {
+        let mut file = Staged::create(path)?;
+        match format {
+            Format::Npy => npy::write(&mut file, tensors[0].1)?,
+            Format::Npz => npz::write(&mut file, &tensors)?,
+            Format::Safetensors => safetensors::write(&mut file, &tensors)?,
         }
-        ("npy", &[(_, tensor)]) => write_npy(path, tensor).map_err(FormatError::from),
-        ("npy", _) => Err(FormatError::unexpected("one tensor for an .npy file", tensors.len())),
-        ("safetensors", _) => safetensors::write(path, &tensors),
-        _ => Err(FormatError::unexpected(
-            "the extension npz, npy or safetensors",
-            format_args!("{extension:?}"),
-        )),
+        Ok(file.commit()?)
     };
-    written.map_err(|error| error.in_file(path))
-}
-
-fn write_npy(path: &Path, tensor: TensorView<'_>) -> io::Result<()> {
-    let mut file = BufWriter::new(File::create(path)?);
-    npy::write(&mut file, tensor)?;
-    file.flush()
+    write().map_err(|error| error.in_file(path))
 }
 
 /// A tensor of a file's little-endian bytes. They stay uncopied, unless they are booleans other

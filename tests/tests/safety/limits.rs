@@ -267,3 +267,55 @@ fn memory_that_cannot_be_had_is_an_error_and_the_model_goes_on() {
         assert!((1..10).contains(&failures), "{index}: {failures}");
     }
 }
+
+#[test]
+fn a_compilation_ends_by_the_flag_of_the_run_that_needs_it() {
+    let model = Model::new(&graph(|g, x| g.op("Neg", [x])), &Options::new().lazy(true)).unwrap();
+    let cancelled = || Run::new().cancel_on(Arc::new(AtomicBool::new(true)));
+    for error in [
+        model.compile_with(cancelled()).unwrap_err(),
+        model.run_with(&[("x", &one())], cancelled()).unwrap_err(),
+    ] {
+        assert!(matches!(error, Error::Interrupted(Interrupted::Cancelled)), "{error}");
+    }
+    assert_eq!(model.compilations(), 0);
+    assert_eq!(model.run(&[("x", &one())]).unwrap().tensors()[0].to_f64(), [-1.0]);
+}
+
+#[test]
+fn looking_for_a_nan_does_not_hold_the_scores_of_attention() {
+    const LENGTH: usize = 500;
+    let mut graph = GraphBuilder::new();
+    let [q, k, v] = ["q", "k", "v"].map(|name| graph.input(name, DType::F32, [1, LENGTH, 4]));
+    let keys = graph.node("Transpose", [k]).attribute("perm", vec![0i64, 2, 1]).output();
+    let scores = graph.node("MatMul", [q, keys]).name("scores").output();
+    let scale = graph.constant(Tensor::scalar(0.5f32));
+    let scaled = graph.op("Mul", [scores, scale]);
+    let weights = graph.op("Softmax", [scaled]);
+    let mixed = graph.op("MatMul", [weights, v]);
+    let y = graph.node("Sqrt", [mixed]).name("root").output();
+    let model = Model::new(&graph.finish([("y", y)]).unwrap(), &Options::new()).unwrap();
+    let blamed = |elements: [f32; 3]| {
+        let [q, k, v] =
+            elements.map(|x| Tensor::new(&[1, LENGTH, 4], vec![x; LENGTH * 4]).unwrap());
+        let check = || model.check_nan(&[("q", &q), ("k", &k), ("v", &v)]).unwrap();
+        let (origin, largest) = heap::largest_request(check);
+        assert!(largest < LENGTH * LENGTH * 4, "{elements:?}: {largest} bytes");
+        origin.map(|origin| origin.node.name)
+    };
+    assert_eq!(blamed([1.0, 1.0, 1.0]), None);
+    assert_eq!(blamed([f32::NAN, 1.0, 1.0]), None);
+    assert_eq!(blamed([1.0, 1.0, -1.0]).unwrap(), "root");
+    assert_eq!(blamed([1e30, 1e30, 1.0]).unwrap(), "scores");
+
+    // One late query overflows, and the report is that of the model which holds all its scores.
+    let mut queries = vec![1.0f32; LENGTH * 4];
+    queries[490 * 4..][..4].fill(3e38);
+    let [q, ones] =
+        [queries, vec![1.0; LENGTH * 4]].map(|x| Tensor::new(&[1, LENGTH, 4], x).unwrap());
+    let report = |model: &Model| {
+        model.check_nan(&[("q", &q), ("k", &ones), ("v", &ones)]).unwrap().unwrap().to_string()
+    };
+    let plain = Model::new(model.graph(), &Options::new().optimize(false)).unwrap();
+    assert_eq!(report(&model), report(&plain));
+}

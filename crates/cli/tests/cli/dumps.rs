@@ -89,7 +89,7 @@ fn the_debug_buffer_lies_beside_the_dump() {
     let folder = Folder::new();
     fs::create_dir(folder.path("out")).unwrap();
     run(&folder, "--etdump-path out/a.etdp --dump-outputs");
-    assert_eq!(fs::metadata(folder.path("out/debug_output.bin")).unwrap().len(), 400);
+    assert_eq!(fs::metadata(folder.path("out/a.etdp.bin")).unwrap().len(), 400);
 }
 
 #[test]
@@ -140,7 +140,9 @@ fn a_mismatched_pair_and_bad_paths_are_errors() {
     folder.run(&format!("{RUN} --etdump-path no/a.etdp")).fails_with(&["no/"]);
     extract(&folder, "first.etdp");
 
-    folder.run("run digits.onnx --dim batch=10 --etdump-path second.etdp --dump-outputs").exits(0);
+    folder
+        .run("run digits.onnx --dim batch=10 --debug-output-path first.etdp.bin --dump-outputs")
+        .exits(0);
     folder.run("inspect first.etdp --extract first.npz").fails_with(&["does not match"]);
 }
 
@@ -163,21 +165,25 @@ fn a_disk_with_no_room_is_an_error_that_spares_the_earlier_dump() {
 }
 
 #[test]
-#[cfg(unix)]
-fn a_kill_in_the_middle_of_a_dump_spares_the_earlier_one() {
+#[cfg(target_os = "linux")]
+fn a_kill_in_the_middle_of_a_dump_spares_the_earlier_one_and_leaves_nothing() {
+    use std::os::unix::fs::MetadataExt;
     let folder = Folder::new();
     run(&folder, "--dump-intermediate-outputs");
     let earlier = extract(&folder, "etdump.etdp");
     let mut child = in_shell(&folder, "", "--tap op:Relu --runs 1000000").spawn().unwrap();
-    let is_begun = |name: &String| {
-        name.ends_with(".tmp") && fs::metadata(folder.path(name)).is_ok_and(|file| file.len() > 0)
+    let open_files = format!("/proc/{}/fd", child.id());
+    let is_begun = |open: std::io::Result<fs::DirEntry>| {
+        let file = open.and_then(|open| fs::metadata(open.path()));
+        file.is_ok_and(|file| file.len() > 200_000 && MetadataExt::nlink(&file) == 0)
     };
-    while !files(&folder).iter().any(is_begun) {
+    while !fs::read_dir(&open_files).unwrap().any(is_begun) {
         assert_eq!(child.try_wait().unwrap(), None);
         std::thread::sleep(Duration::from_millis(2));
     }
     child.kill().unwrap();
     assert!(!child.wait().unwrap().success());
+    assert_eq!(files(&folder), ["debug_output.bin", "etdump.etdp", "values.npz"]);
     assert_eq!(extract(&folder, "etdump.etdp"), earlier);
 }
 

@@ -6,5 +6,7 @@ mod hunt;
 mod inputs;
 mod inspect;
 mod passes;
+mod paths;
+mod settings;
 mod show;
 mod support;

@@ -117,3 +117,18 @@ fn an_unfinished_dump_leaves_the_earlier_pair_alone() {
     drop(second);
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_dump_that_cannot_be_written_leaves_the_earlier_buffer_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let buffer = folder.path().join("a.bin");
+    fs::write(&buffer, "earlier").unwrap();
+    let mut writer = Writer::new(FileSink::create(&buffer).unwrap());
+    record(&mut writer, &ramp(7.0, 5)).unwrap();
+    writer.save("/dev/full").unwrap_err();
+    assert_eq!(fs::read(&buffer).unwrap(), b"earlier");
+    writer.save(folder.path().join("a.etdp")).unwrap();
+    let dump = Dump::open(folder.path().join("a.etdp")).unwrap();
+    assert_eq!(all_tensors(&dump).unwrap()[0], ramp(7.0, 5));
+}

@@ -48,6 +48,10 @@ class SessionOptions:
     """Only the first N rewrites, or `"a=N:b=M"` for a limit on each pass."""
     dims: dict[str, int] = field(default_factory=dict)
     """Sizes for the inputs' named dimensions."""
+    limits: dict[str, int] = field(default_factory=dict)
+    """Such as `{"run_memory": 1 << 30}`. The others follow `PELLUCID_LIMITS`."""
+    map_files: bool = False
+    """Maps large files in place. Changing one while the session lives may then crash Python."""
 
     # Hints to ONNX Runtime that change no result. They are accepted and have no effect.
     inter_op_num_threads: int = 0
@@ -94,6 +98,8 @@ def settings(options: SessionOptions) -> dict[str, Any]:
         "passes": options.passes,
         "opt_limit": None if options.opt_limit is None else str(options.opt_limit),
         "dims": options.dims,
+        "limits": ",".join(f"{name}={limit}" for name, limit in options.limits.items()),
+        "map_files": options.map_files,
     }
 
 

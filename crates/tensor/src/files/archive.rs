@@ -2,6 +2,7 @@
 
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 
+use zip::read::{ArchiveOffset, Config};
 use zip::result::ZipError;
 use zip::{CompressionMethod, ZipArchive};
 
@@ -24,7 +25,7 @@ pub struct Archive {
 impl Archive {
     /// Refuses an archive whose members would take more than `zip_expansion` bytes beside it.
     pub fn new(bytes: SharedBytes, zip_expansion: usize) -> Result<Self, FormatError> {
-        let mut zip = ZipArchive::new(Cursor::buffered(&bytes))?;
+        let mut zip = open(&bytes)?;
         let (mut expanded, mut packed) = (0u64, 0u64);
         for index in 0..zip.len() {
             let member = zip.by_index_raw(index)?;
@@ -83,24 +84,24 @@ impl Archive {
     }
 }
 
+fn open(bytes: &SharedBytes) -> Result<ZipArchive<BufReader<Cursor>>, ZipError> {
+    // Left to look for the archive's start, the library can take the second member for the first.
+    let config = Config { archive_offset: ArchiveOffset::Known(0) };
+    ZipArchive::with_config(config, BufReader::new(Cursor { bytes: bytes.clone(), position: 0 }))
+}
+
 fn names(zip: &ZipArchive<impl Read + Seek>) -> Result<Vec<String>, ZipError> {
     zip.file_names().map(|name| Ok(name?.into_owned())).collect()
 }
 
 pub(super) fn names_in(bytes: &SharedBytes) -> Result<Vec<String>, ZipError> {
-    names(&ZipArchive::new(Cursor::buffered(bytes))?)
+    names(&open(bytes)?)
 }
 
 /// Unlike the standard cursor, it loads only what is read of deferred bytes.
 struct Cursor {
     bytes: SharedBytes,
     position: u64,
-}
-
-impl Cursor {
-    fn buffered(bytes: &SharedBytes) -> BufReader<Self> {
-        BufReader::new(Self { bytes: bytes.clone(), position: 0 })
-    }
 }
 
 impl Read for Cursor {

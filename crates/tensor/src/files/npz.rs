@@ -1,13 +1,11 @@
 //! NumPy's archive of named arrays.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, Seek, Write};
 
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
-use super::{Archive, FileError, FormatError, Tensors, npy};
+use super::{Archive, FormatError, Tensors, npy};
 use crate::{SharedBytes, TensorView};
 
 pub(super) fn read(bytes: SharedBytes, zip_expansion: usize) -> Result<Tensors, FormatError> {
@@ -24,38 +22,30 @@ pub(super) fn read(bytes: SharedBytes, zip_expansion: usize) -> Result<Tensors, 
     members.into_iter().map(read_member).collect()
 }
 
-/// Writes an `.npz` file of any size, one tensor at a time.
-pub struct NpzWriter {
-    path: PathBuf,
-    zip: ZipWriter<BufWriter<File>>,
+/// `numpy.load` gives each tensor under its name, which may be used once.
+pub(super) fn write(
+    out: impl Write + Seek,
+    tensors: &[(&str, TensorView<'_>)],
+) -> Result<(), FormatError> {
+    let mut zip = ZipWriter::new(out);
+    for &(name, tensor) in tensors {
+        write_member(&mut zip, &format!("{name}.npy"), tensor)
+            .map_err(|error| FormatError::from(error).in_member(name))?;
+    }
+    zip.finish().map_err(io::Error::from)?;
+    Ok(())
 }
 
-impl NpzWriter {
-    pub fn create(path: &Path) -> Result<Self, FileError> {
-        let file = File::create(path).map_err(|error| FormatError::from(error).in_file(path))?;
-        Ok(Self { path: path.to_owned(), zip: ZipWriter::new(BufWriter::new(file)) })
+fn write_member(
+    zip: &mut ZipWriter<impl Write + Seek>,
+    member: &str,
+    tensor: TensorView<'_>,
+) -> io::Result<()> {
+    if member.contains('\0') || member.len() > usize::from(u16::MAX) {
+        return Err(io::Error::other("a zip file cannot hold this name"));
     }
-
-    /// Adds a tensor that `numpy.load` gives under `name`. A name may be used once.
-    pub fn add(&mut self, name: &str, tensor: TensorView<'_>) -> Result<(), FileError> {
-        self.write_member(&format!("{name}.npy"), tensor)
-            .map_err(|error| FormatError::from(error).in_member(name).in_file(&self.path))
-    }
-
-    fn write_member(&mut self, member: &str, tensor: TensorView<'_>) -> io::Result<()> {
-        if member.contains('\0') || member.len() > usize::from(u16::MAX) {
-            return Err(io::Error::other("a zip file cannot hold this name"));
-        }
-        let options = SimpleFileOptions::default()
-            .compression_method(CompressionMethod::Stored)
-            .large_file(true);
-        self.zip.start_file(member, options)?;
-        npy::write(&mut self.zip, tensor)
-    }
-
-    /// Writes the directory, without which the file cannot be read.
-    pub fn finish(self) -> Result<(), FileError> {
-        let flushed = self.zip.finish().map_err(io::Error::from).and_then(|mut file| file.flush());
-        flushed.map_err(|error| FormatError::from(error).in_file(&self.path))
-    }
+    let options =
+        SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+    zip.start_file(member, options)?;
+    npy::write(zip, tensor)
 }

@@ -1,7 +1,8 @@
 //! The safetensors format.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
-use std::path::Path;
+use std::io::{self, Write};
 
 use safetensors::{Dtype, SafeTensorError, SafeTensors, tensor};
 
@@ -55,15 +56,28 @@ pub(super) fn read(bytes: &SharedBytes) -> Result<Tensors, FormatError> {
     tensors.collect()
 }
 
-pub(super) fn write(path: &Path, tensors: &[(&str, TensorView<'_>)]) -> Result<(), FormatError> {
-    let mut taken = HashSet::from(["__metadata__"]);
-    let mut views = Vec::new();
-    for &(name, view) in tensors {
+/// The library writes only to a path of its own opening, or to a copy in memory.
+pub(super) fn write(
+    out: &mut impl Write,
+    tensors: &[(&str, TensorView<'_>)],
+) -> Result<(), FormatError> {
+    // With the widest elements first, all are aligned.
+    let mut tensors = tensors.to_vec();
+    tensors.sort_by_key(|(name, view)| (Reverse(file_dtype(view.dtype())), *name));
+    let (mut taken, mut entries, mut end) = (HashSet::from(["__metadata__"]), Vec::new(), 0);
+    for &(name, view) in &tensors {
         if !taken.insert(name) {
             return Err(FormatError::unexpected("distinct names", format_args!("{name:?} again")));
         }
-        let dtype = file_dtype(view.dtype());
-        views.push((name, tensor::TensorView::new(dtype, view.shape().to_vec(), view.bytes())?));
+        let (dtype, shape) = (file_dtype(view.dtype()), view.shape().to_vec());
+        let data_offsets = (end, end + view.bytes().len());
+        entries.push((name.to_owned(), tensor::TensorInfo { dtype, shape, data_offsets }));
+        end = data_offsets.1;
     }
-    Ok(safetensors::serialize_to_file(views, None, path)?)
+    let header = tensor::Metadata::new(None, entries)?;
+    let mut header = serde_json::to_vec(&header).map_err(io::Error::from)?;
+    header.resize(header.len().next_multiple_of(8), b' ');
+    out.write_all(&(header.len() as u64).to_le_bytes())?;
+    out.write_all(&header)?;
+    Ok(tensors.iter().try_for_each(|(_, view)| out.write_all(view.bytes()))?)
 }

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::fs::File;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -26,6 +26,7 @@ pub struct Opener {
 
 #[derive(Default)]
 struct Opened {
+    paths: Vec<PathBuf>,
     read_whole: u64,
     checked: Vec<Arc<CheckedFile>>,
 }
@@ -44,6 +45,7 @@ impl Opener {
     pub fn open(&self, path: &Path) -> io::Result<SharedBytes> {
         let file = File::open(path)?;
         let (metadata, mut opened) = (file.metadata()?, self.opened.borrow_mut());
+        opened.paths.push(path.to_owned());
         if !metadata.is_file() || opened.read_whole + metadata.len() < MOST_READ_WHOLE {
             opened.read_whole += metadata.len();
             return SharedBytes::read_whole(file);
@@ -57,6 +59,11 @@ impl Opener {
         opened.checked.push(file.clone());
         let all = 0..file.len();
         Ok(SharedBytes::defer(file, all))
+    }
+
+    /// The files that it has opened.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        self.opened.borrow().paths.clone()
     }
 
     /// Reads through the tensors that were not read yet, so that from now on a change is noticed even

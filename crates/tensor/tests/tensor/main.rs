@@ -1,3 +1,4 @@
 mod casts;
 mod dim;
 mod files;
+mod staged;
