@@ -28,7 +28,7 @@ pub fn ranked(scores: &[f32]) -> Vec<usize> {
 pub fn read_inputs(model: &Model, path: &str) -> Result<Tensors> {
     let (file, first) = (Tensors::read(path)?, model.inputs().first());
     let named = file.iter().map(|(name, tensor)| match (name, first) {
-        ("", Some(port)) => (&*port.name, tensor.clone()),
+        ("" | "arr_0", Some(port)) => (&*port.name, tensor.clone()),
         _ => (name, tensor.clone()),
     });
     Ok(named.collect())

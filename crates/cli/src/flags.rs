@@ -42,6 +42,9 @@ pub struct EngineFlags {
     /// [env: PELLUCID_LIMITS]
     #[arg(long = "limit", value_name = "NAME=N")]
     limits: Vec<String>,
+    /// The seed of random operators that have none of their own [env: PELLUCID_SEED]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
     /// Name the kernels for Linux perf [env: PELLUCID_PERF_MAP]
     #[arg(long)]
     perf_map: bool,
@@ -60,6 +63,7 @@ impl EngineFlags {
         options = self.passes.iter().cloned().fold(options, Options::passes);
         options = self.opt_limit.iter().cloned().fold(options, Options::opt_limit);
         options = self.threads.into_iter().fold(options, Options::threads);
+        options = self.seed.into_iter().fold(options, Options::seed);
         options = self.isa.into_iter().fold(options, Options::isa);
         Ok(if self.perf_map { options.perf_map(true) } else { options })
     }

@@ -41,8 +41,19 @@ pub fn split(argument: &Path) -> (Option<&str>, &Path) {
     }
 }
 
+/// Whether `numpy.savez` may have made the name up, for an array that it was given without one.
+fn is_numbered(name: &str) -> bool {
+    name.strip_prefix("arr_").is_some_and(|number| number.parse::<u32>().is_ok())
+}
+
 /// Unnamed tensors go in order to the inputs that are left, if there is one for each.
 fn name_the_unnamed(tensors: &mut [(String, Tensor)], ports: &[Port]) -> Result<()> {
+    let declared: HashSet<_> = ports.iter().map(|port| &port.name).collect();
+    for (name, _) in tensors.iter_mut() {
+        if is_numbered(name) && !declared.contains(name) {
+            name.clear();
+        }
+    }
     let named: HashSet<_> = tensors.iter().map(|(name, _)| name).collect();
     let is_left = |port: &&Port| !port.optional && !named.contains(&port.name);
     let left = ports.iter().filter(is_left).map(|port| &port.name).collect_vec();

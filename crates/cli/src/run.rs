@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
-use pellucid::{FileSink, Inputs, Level, LocatedValue, Location, Model, NanOrigin, Plan, Run};
+use pellucid::{
+    FileSink, Graph, Inputs, Level, LocatedValue, Location, Model, NanOrigin, Plan, Run,
+};
 use pellucid::{Statistics, Tap, Tensors, Tracer};
 use pellucid_tensor::files::Format;
 use serde_json::json;
@@ -90,7 +92,7 @@ impl Args {
         let feed = self.model.feed(model.as_ref().map_or(graph.inputs(), Model::inputs))?;
         let inputs = &feed.as_inputs();
         let outputs = match &model {
-            None => self.repeat(|| graph.interpret_with(inputs, self.timed(Run::new())))?,
+            None => self.interpret(&graph, inputs)?,
             Some(model) if records => self.record(model, inputs)?,
             Some(model) => self.repeat(|| model.run_with(inputs, self.timed(Run::new())))?,
         };
@@ -110,6 +112,16 @@ impl Args {
         };
         self.report(&outputs, origin.as_ref())?;
         Ok(if origin.is_some() { Status::Differs } else { Status::Done })
+    }
+
+    /// With the draws that the runs of a compiled model would have.
+    fn interpret(&self, graph: &Graph, inputs: &Inputs<'_>) -> Result<Tensors> {
+        let mut draws = pellucid::first_draws(self.model.engine.seed)?;
+        self.repeat(|| {
+            let run = self.timed(Run::new().draws(draws));
+            draws.run += 1;
+            graph.interpret_with(inputs, run)
+        })
     }
 
     fn timed<'a>(&self, run: Run<'a>) -> Run<'a> {

@@ -25,7 +25,7 @@ impl Lanes<'_> {
             (_, BF16) => self.narrow_bf16(x),
             (_, Bool) => {
                 let zero = self.constant(from, 0);
-                let is_zero = self.apply(Func::Equal, from, &[x, zero], 0);
+                let is_zero = self.combine(Func::Equal, from, x, zero);
                 self.ins().bnot(is_zero)
             }
             (Bool, _) => {
@@ -160,11 +160,14 @@ impl Lanes<'_> {
     fn widen_f16(&mut self, x: Value) -> Value {
         let magnitude = self.and(x, 0x7fff);
         let placed = self.shift_lanes(magnitude, 13);
-        // Scaling by 2^112 moves the exponent's bias, and normalizes a subnormal.
-        let (float, scale) = (self.bitcast(F32X4, placed), self.fill(F32X4, (127 + 112) << 23));
-        let finite = self.ins().fmul(float, scale);
-        let (finite, exponent) = (self.bitcast(I32X4, finite), self.fill(I32X4, INFINITY));
-        let special = self.ins().bor(placed, exponent);
+        let (bias, exponent) = (self.fill(I32X4, 112 << 23), self.fill(I32X4, INFINITY));
+        let (normal, special) = (self.ins().iadd(placed, bias), self.ins().bor(placed, exponent));
+        // A subnormal counts units of 2^-24. Multiplying an f32 subnormal instead would be slow.
+        let units = self.ins().fcvt_from_sint(F32X4, magnitude);
+        let unit = self.fill(F32X4, (127 - 24) << 23);
+        let subnormal = self.ins().fmul(units, unit);
+        let subnormal = self.bitcast(I32X4, subnormal);
+        let finite = self.where_above(magnitude, 0x3ff, normal, subnormal);
         let unsigned = self.where_above(magnitude, 0x7bff, special, finite);
         let sign = self.and(x, 0x8000);
         let sign = self.shift_lanes(sign, 16);

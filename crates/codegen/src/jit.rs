@@ -60,7 +60,8 @@ pub struct Code {
 impl Code {
     /// The scratch that it needs for tiles of up to `width` columns.
     pub fn scratch_bytes(&self, width: usize) -> usize {
-        let pitch = (width.saturating_mul(STRIP_ELEMENT) | (STRIP_ALIGNMENT - 1)).saturating_add(1);
+        let padded = width.saturating_mul(STRIP_ELEMENT).saturating_add(STRIP_ALIGNMENT);
+        let pitch = padded - padded % STRIP_ALIGNMENT;
         pitch.saturating_mul(self.strips).saturating_add(SCRATCH_HEADER)
     }
 }

@@ -139,6 +139,11 @@ impl<'a> Lanes<'a> {
         }
     }
 
+    /// Applies a function of two operands that cannot fail.
+    pub fn combine(&mut self, func: Func, dtype: DType, a: Value, b: Value) -> Value {
+        self.apply(func, dtype, &[a, b], 0)
+    }
+
     /// `Max` or `Min` of floats, right unless only `b` is NaN: one instruction on x86.
     pub fn extreme_of_number(&mut self, func: Func, dtype: DType, a: Value, b: Value) -> Value {
         let (low, high) = if func == Func::Max { (a, b) } else { (b, a) };
@@ -267,7 +272,7 @@ impl<'a> Lanes<'a> {
         let ty = register_type(dtype);
         for distance in [8, 4] {
             let swapped = self.shuffle(x, std::array::from_fn(|byte| byte as u8 ^ distance), ty);
-            x = self.apply(func, dtype, &[x, swapped], 0);
+            x = self.combine(func, dtype, x, swapped);
         }
         self.shuffle(x, std::array::from_fn(|byte| byte as u8 % 4), ty)
     }

@@ -11,6 +11,13 @@ pub enum Size {
     Argument(usize),
 }
 
+impl Size {
+    /// The stride of adjacent elements.
+    pub(crate) fn dense(dtype: DType) -> Self {
+        Self::Fixed(dtype.size() as i64)
+    }
+}
+
 /// An address that is linear in the loop indices. Strides are in bytes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Access {
@@ -18,6 +25,13 @@ pub struct Access {
     pub rows: Vec<Size>,
     pub depth: Vec<Size>,
     pub column: Size,
+}
+
+impl Access {
+    /// Whether it moves with the depth.
+    pub(crate) fn has_depth(&self) -> bool {
+        self.depth.iter().any(|&stride| stride != Size::Fixed(0))
+    }
 }
 
 pub type AccessId = usize;
@@ -113,24 +127,54 @@ impl Formula {
         self.scale_by_inverse(exp, sum)
     }
 
+    /// As `Op::Mean`, over `count` elements.
+    pub fn mean(&mut self, x: ExprId, count: ExprId) -> ExprId {
+        // Extremes of the bits tell whether all are equal, in one instruction each.
+        let dtype = self.dtype(x);
+        let integer = if dtype == DType::F64 { DType::I64 } else { DType::I32 };
+        let bits = self.apply(Func::Bitcast(integer), &[x]);
+        let least = self.reduce(Reduction::Min, bits);
+        let greatest = self.reduce(Reduction::Max, bits);
+        let is_flat = self.apply(Func::Equal, &[least, greatest]);
+        let element = self.apply(Func::Bitcast(dtype), &[least]);
+        let rounded = self.sum_over(x, count);
+        self.apply(Func::Select, &[is_flat, element, rounded])
+    }
+
+    fn sum_over(&mut self, x: ExprId, count: ExprId) -> ExprId {
+        let (sum, count) = (self.reduce(Reduction::Sum, x), self.cast(count, self.dtype(x)));
+        self.apply(Func::Div, &[sum, count])
+    }
+
+    fn mean_square(&mut self, x: ExprId, count: ExprId) -> ExprId {
+        let square = self.apply(Func::Mul, &[x, x]);
+        self.sum_over(square, count)
+    }
+
     /// As `Op::Normalize`, over `count` elements.
     pub fn normalize(&mut self, x: ExprId, count: ExprId, center: bool, epsilon: f32) -> ExprId {
-        let dtype = self.dtype(x);
-        let count = self.cast(count, dtype);
-        let mean = |this: &mut Self, x| {
-            let sum = this.reduce(Reduction::Sum, x);
-            this.apply(Func::Div, &[sum, count])
-        };
-        let mut x = x;
-        if center {
-            let mean = mean(self, x);
-            x = self.apply(Func::Sub, &[x, mean]);
-        }
-        let square = self.apply(Func::Mul, &[x, x]);
-        let (variance, epsilon) = (mean(self, square), self.float(epsilon, dtype));
+        let (x, variance) =
+            if center { self.center(x, count) } else { (x, self.mean_square(x, count)) };
+        let epsilon = self.float(epsilon, self.dtype(x));
         let variance = self.apply(Func::Add, &[variance, epsilon]);
         let deviation = self.apply(Func::Sqrt, &[variance]);
         self.scale_by_inverse(x, deviation)
+    }
+
+    /// `x - mean(x)` and the variance, by the corrected two-pass algorithm: the second sweep also
+    /// finds the mean's rounding error, which matters where the data lies far from zero.
+    fn center(&mut self, x: ExprId, count: ExprId) -> (ExprId, ExprId) {
+        let mean = self.mean(x, count);
+        let roughly_centered = self.apply(Func::Sub, &[x, mean]);
+        let error = self.sum_over(roughly_centered, count);
+        let mean_square = self.mean_square(roughly_centered, count);
+        let error_squared = self.apply(Func::Mul, &[error, error]);
+        let variance = self.apply(Func::Sub, &[mean_square, error_squared]);
+        let zero = self.float(0.0, self.dtype(x));
+        (
+            self.apply(Func::Sub, &[roughly_centered, error]),
+            self.apply(Func::Max, &[variance, zero]),
+        )
     }
 
     /// One division for each row, not for each element.
@@ -183,6 +227,14 @@ pub struct Nest {
 impl Nest {
     pub(crate) fn dtype(&self, id: ExprId) -> DType {
         self.exprs[id].1
+    }
+
+    pub(crate) fn reduction(&self, id: ExprId) -> Option<Reduction> {
+        if let Expr::Reduce(reduction, _) = self.exprs[id].0 { Some(reduction) } else { None }
+    }
+
+    pub(crate) fn is_float_sum(&self, id: ExprId) -> bool {
+        self.reduction(id) == Some(Reduction::Sum) && self.dtype(id).is_float()
     }
 
     pub(crate) fn operands(&self, id: ExprId) -> &[ExprId] {

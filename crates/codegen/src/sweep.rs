@@ -1,20 +1,18 @@
 //! Writes one sweep along a row, vectorized and unrolled.
 
 use cranelift::prelude::*;
-use pellucid_ir::{Func, Reduction};
+use pellucid_ir::Func;
 use pellucid_tensor::DType;
 
 use crate::emit::Emitter;
-use crate::lanes::{LANES, identity, is_scalar, register_type};
+use crate::lanes::{LANES, identity, is_scalar};
 use crate::memory::{Address, Span};
 use crate::nest::{Expr, ExprId, Place, Size};
-use crate::stages::{Sink, closure, is_call, is_kept};
+use crate::stages::{Sink, Sweep};
+use crate::sums::{BLOCK, Total};
 
 /// Vectors in flight in a reduction, which hides the latency of its additions.
 const ACCUMULATORS: usize = 4;
-
-/// The value of each expression, as far as it is computed.
-type Values = Vec<Option<Value>>;
 
 /// The columns that the instructions being written work on.
 #[derive(Clone, Copy)]
@@ -23,231 +21,289 @@ struct Cursor {
     column: Option<Value>,
     /// Added to it.
     ahead: i64,
+    /// Whether they are a vector's worth, or one.
     wide: bool,
 }
 
-const WHOLE_ROW: Cursor = Cursor { column: None, ahead: 0, wide: false };
+const BEFORE_THE_LOOP: Cursor = Cursor { column: None, ahead: 0, wide: false };
 
-impl Emitter<'_> {
-    pub fn sweep(&mut self, sinks: &[Sink]) {
-        let (nest, varies) = (self.nest, &self.stages.varies);
-        let moves = |sink: &Sink| match *sink {
-            Sink::Store(Place { access, offset }, value) => {
-                nest.accesses[access].column != Size::Fixed(0)
-                    || varies[value]
-                    || offset.is_some_and(|id| varies[id])
-            }
-            Sink::Spill { call, .. } => varies[call],
-            Sink::Fold(_) => true,
-            Sink::Start(id) => varies[id],
-        };
-        let needed =
-            closure(nest, sinks.iter().flat_map(|sink| sink.reads(nest)), |id| is_kept(nest, id));
-        let (inner, hoisted): (Vec<_>, Vec<_>) = needed.into_iter().partition(|&id| varies[id]);
-        let (looped, once): (Vec<Sink>, Vec<_>) = sinks.iter().partition(|sink| moves(sink));
+/// What one sweep has in registers, by expression.
+struct Registers<'s> {
+    /// The expressions that it reads back, and does not compute.
+    kept: &'s [ExprId],
+    values: Vec<Option<Value>>,
+    /// The address of each strip that it uses.
+    strips: Vec<Option<Value>>,
+}
 
-        let mut sweep =
-            Sweep { values: vec![None; nest.exprs.len()], strips: vec![None; nest.exprs.len()] };
-        let written = sinks.iter().map(Sink::expr);
-        for id in
-            inner.iter().chain(&hoisted).copied().filter(|&id| is_kept(nest, id)).chain(written)
-        {
-            sweep.strips[id] = self.stages.strips[id].map(|_| self.strip(id));
-        }
-        self.evaluate(&hoisted, WHOLE_ROW, &mut sweep);
-        once.iter().for_each(|sink| self.drain(sink, WHOLE_ROW, &sweep, &[]));
-        if !looped.is_empty() {
-            self.along_row(&looped, &inner, &mut sweep);
-        }
+impl Registers<'_> {
+    fn value(&self, id: ExprId) -> Value {
+        self.values[id].expect("operands are computed first")
     }
+}
 
-    /// The loops along a row: unrolled vectors, single vectors, then single elements.
-    fn along_row(&mut self, sinks: &[Sink], exprs: &[ExprId], sweep: &mut Sweep) {
-        let nest = self.nest;
-        let touched = sinks.iter().map(Sink::expr);
-        let vectors = !exprs.iter().copied().chain(touched).any(|id| is_scalar(nest.dtype(id)));
-        let folds: Vec<_> = sinks.iter().filter_map(|sink| self.total_of(sink)).collect();
-        let unroll = match exprs.len() {
-            _ if !vectors => 1,
-            _ if !folds.is_empty() => ACCUMULATORS,
+/// The part of a sweep that is done at each column.
+struct Body {
+    exprs: Vec<ExprId>,
+    /// The sinks that write to memory.
+    writes: Vec<Sink>,
+    /// The reductions along the columns, each as its operand and its total.
+    folds: Vec<(ExprId, Total)>,
+    /// Whether all of it can be done on vectors.
+    vectorized: bool,
+}
+
+impl Body {
+    /// The copies of it in the main loop. Longer bodies would run out of registers.
+    fn copies(&self) -> usize {
+        match self.exprs.len() {
+            _ if !self.vectorized => 1,
+            _ if !self.folds.is_empty() => ACCUMULATORS,
             0..=8 => 4,
             9..=20 => 2,
             _ => 1,
-        };
-        let mut partials = vec![vec![None; nest.exprs.len()]; unroll];
-        for partial in &mut partials {
-            for &(id, reduction, _) in &folds {
-                let variable = self.lanes.builder.declare_var(register_type(nest.dtype(id)));
-                let start =
-                    self.lanes.constant(nest.dtype(id), identity(reduction, nest.dtype(id)));
-                self.lanes.builder.def_var(variable, start);
-                partial[id] = Some(variable);
+        }
+    }
+}
+
+impl Emitter<'_> {
+    pub fn sweep(&mut self, sweep: &Sweep) {
+        let none = vec![None; self.nest.exprs.len()];
+        let mut registers = Registers { kept: &sweep.kept, values: none.clone(), strips: none };
+        for id in sweep.kept.iter().copied().chain(sweep.sinks.iter().map(Sink::expr)) {
+            registers.strips[id] = self.stages.strips[id].map(|number| self.strip(number));
+        }
+        let (exprs, constant_exprs): (Vec<_>, Vec<_>) =
+            sweep.exprs.iter().partition(|&&id| self.stages.varies[id]);
+        let (sinks, constant_sinks): (Vec<Sink>, Vec<_>) =
+            sweep.sinks.iter().partition(|sink| self.moves(sink));
+
+        self.evaluate(&constant_exprs, BEFORE_THE_LOOP, &mut registers);
+        constant_sinks.iter().for_each(|sink| self.write(sink, BEFORE_THE_LOOP, &registers));
+        if !sinks.is_empty() {
+            let body = self.body(exprs, sinks);
+            self.along_row(body, &mut registers);
+        }
+    }
+
+    /// Whether the sink has work to do at each column.
+    fn moves(&self, sink: &Sink) -> bool {
+        let varies = &self.stages.varies;
+        match *sink {
+            Sink::Store(Place { access, offset }, value) => {
+                self.nest.accesses[access].column != Size::Fixed(0)
+                    || varies[value]
+                    || offset.is_some_and(|id| varies[id])
+            }
+            Sink::Spill { whole_row, .. } => whole_row,
+            Sink::Start(id) => varies[id],
+            Sink::Fold(_) => true,
+        }
+    }
+
+    fn body(&self, exprs: Vec<ExprId>, sinks: Vec<Sink>) -> Body {
+        let mut touched = exprs.iter().copied().chain(sinks.iter().map(Sink::expr));
+        let vectorized = !touched.any(|id| is_scalar(self.nest.dtype(id)));
+        let (mut writes, mut folds) = (Vec::new(), Vec::new());
+        for sink in sinks {
+            match (sink, self.totals[sink.expr()]) {
+                (Sink::Fold(id), Some(total)) => folds.push((self.nest.operands(id)[0], total)),
+                _ => writes.push(sink),
             }
         }
+        Body { exprs, writes, folds, vectorized }
+    }
 
-        let mut column = self.lanes.int(0);
-        let mut left =
-            if let Some(Size::Fixed(columns)) = nest.columns { Some(columns) } else { None };
-        let mut pass = |this: &mut Self, copies: usize, wide: bool| {
+    /// Goes along the row in one piece, or in blocks if it is long and its terms are summed.
+    fn along_row(&mut self, mut body: Body, registers: &mut Registers) {
+        let block = if body.vectorized { BLOCK * LANES * ACCUMULATORS as i64 } else { BLOCK };
+        let is_short = self.fixed_width().is_some_and(|width| width <= block);
+        if is_short && self.nest.depth.is_empty() {
+            body.folds.iter_mut().for_each(|(_, total)| *total = total.plain());
+        }
+        let start = self.lanes.int(0);
+        if is_short || !body.folds.iter().any(|(_, total)| total.is_compensated()) {
+            return self.along_columns(&body, start, self.width, registers);
+        }
+        self.repeat(start, self.width, |this, start| {
+            let end_of_block = this.lanes.ins().iadd_imm_s(start, block);
+            let end = this.lanes.builder.ins().smin(end_of_block, this.width);
+            this.along_columns(&body, start, end, registers);
+            end
+        });
+    }
+
+    fn fixed_width(&self) -> Option<i64> {
+        if let Some(Size::Fixed(width)) = self.nest.columns { Some(width) } else { None }
+    }
+
+    /// Up to three loops, each of which goes on where the last stopped: unrolled vectors, single
+    /// vectors, then single elements. Each copy of the body has partial totals of its own.
+    fn along_columns(&mut self, body: &Body, start: Value, end: Value, registers: &mut Registers) {
+        let partials: Vec<Vec<Total>> = (0..body.copies())
+            .map(|_| body.folds.iter().map(|(_, total)| total.partial(&mut self.lanes)).collect())
+            .collect();
+        let mut column = start;
+        let mut columns_left = self.fixed_width();
+        let mut write_loop = |this: &mut Self, copies: usize, wide: bool| {
             let step = if wide { LANES * copies as i64 } else { 1 };
-            if left.is_some_and(|left| left < step) {
+            if columns_left.is_some_and(|left| left < step) {
                 return;
             }
-            left = left.map(|left| left % step);
-            let end = this.lanes.builder.ins().iadd_imm_s(this.width, 1 - step);
-            column = this.repeat(column, end, |this, column| {
-                for (copy, partial) in (0..).zip(&partials[..copies]) {
+            columns_left = columns_left.map(|left| left % step);
+            let end_of_whole_steps = this.lanes.ins().iadd_imm_s(end, 1 - step);
+            column = this.repeat(column, end_of_whole_steps, |this, column| {
+                for (copy, partials) in (0..).zip(&partials[..copies]) {
                     let cursor = Cursor { column: Some(column), ahead: copy * LANES, wide };
-                    this.evaluate(exprs, cursor, sweep);
-                    sinks.iter().for_each(|sink| this.drain(sink, cursor, sweep, partial));
+                    this.copy_of_body(body, cursor, partials, registers);
                 }
                 this.lanes.ins().iadd_imm_s(column, step)
             });
         };
-        if vectors {
-            if unroll > 1 {
-                pass(self, unroll, true);
+        if body.vectorized {
+            if body.copies() > 1 {
+                write_loop(self, body.copies(), true);
             }
-            pass(self, 1, true);
-            for &(id, reduction, _) in &folds {
-                let variables: Vec<_> = partials.iter().filter_map(|partial| partial[id]).collect();
-                for (into, from) in [(0, 1), (2, 3), (0, 2)] {
-                    let value = self.lanes.builder.use_var(variables[from]);
-                    self.accumulate(variables[into], id, reduction, value);
+            write_loop(self, 1, true);
+            self.merge_into_first(&partials);
+        }
+        write_loop(self, 1, false);
+        for ((_, total), &partial) in body.folds.iter().zip(&partials[0]) {
+            total.merge(&mut self.lanes, partial);
+        }
+    }
+
+    fn copy_of_body(
+        &mut self,
+        body: &Body,
+        cursor: Cursor,
+        partials: &[Total],
+        registers: &mut Registers,
+    ) {
+        self.evaluate(&body.exprs, cursor, registers);
+        body.writes.iter().for_each(|sink| self.write(sink, cursor, registers));
+        for (&(operand, _), partial) in body.folds.iter().zip(partials) {
+            partial.add(&mut self.lanes, registers.value(operand));
+        }
+    }
+
+    /// Combines the copies' partial totals in pairs, and then their lanes.
+    fn merge_into_first(&mut self, partials: &[Vec<Total>]) {
+        for (fold, &a) in partials[0].iter().enumerate() {
+            let [b, c, d] = [1, 2, 3].map(|copy| partials[copy][fold]);
+            for (into, from) in [(a, b), (c, d), (a, c)] {
+                into.merge(&mut self.lanes, from);
+            }
+            a.merge_lanes(&mut self.lanes);
+        }
+    }
+
+    fn evaluate(&mut self, exprs: &[ExprId], cursor: Cursor, registers: &mut Registers) {
+        for &id in exprs {
+            registers.values[id] = Some(match registers.kept.contains(&id) {
+                true => self.read_back(id, cursor, registers),
+                false => self.compute(id, cursor, registers),
+            });
+        }
+    }
+
+    fn read_back(&mut self, id: ExprId, cursor: Cursor, registers: &Registers) -> Value {
+        if let Some(total) = self.totals[id] {
+            return self.lanes.builder.use_var(total.value);
+        }
+        let address = self.in_strip(id, cursor, registers);
+        self.lanes.load(self.nest.dtype(id), address)
+    }
+
+    fn compute(&mut self, id: ExprId, cursor: Cursor, registers: &Registers) -> Value {
+        let nest = self.nest;
+        match &nest.exprs[id] {
+            &(Expr::Constant(bits), dtype) => self.lanes.constant(dtype, bits),
+            &(Expr::Address(access), _) => {
+                let (pointer, stride) = (self.pointers[access], nest.accesses[access].column);
+                cursor.column.map_or(pointer, |column| self.advance(pointer, column, stride))
+            }
+            &(Expr::Load(place), dtype) => {
+                let address = self.in_place(place, dtype, cursor, registers);
+                self.lanes.load(dtype, address)
+            }
+            (Expr::Apply(func, operands), _) => {
+                let values: Vec<_> = operands.iter().map(|&id| registers.value(id)).collect();
+                match (*func, &nest.exprs[operands[operands.len() - 1]]) {
+                    (Func::Max | Func::Min, &(Expr::Constant(bound), DType::F32))
+                        if !f32::from_bits(bound as u32).is_nan() =>
+                    {
+                        self.lanes.extreme_of_number(*func, DType::F32, values[0], values[1])
+                    }
+                    (func, &(_, dtype)) => self.lanes.apply(func, dtype, &values, id),
                 }
-                let lanes = self.lanes.builder.use_var(variables[0]);
-                let folded = self.lanes.fold_lanes(reduction.func(), nest.dtype(id), lanes);
-                self.lanes.builder.def_var(variables[0], folded);
             }
-        }
-        pass(self, 1, false);
-        for (id, reduction, total) in folds {
-            if let Some(partial) = partials[0][id] {
-                let value = self.lanes.builder.use_var(partial);
-                self.accumulate(total, id, reduction, value);
-            }
+            (Expr::Reduce(..), _) => unreachable!("a reduction is kept"),
         }
     }
 
-    fn total_of(&self, sink: &Sink) -> Option<(ExprId, Reduction, Variable)> {
-        let Sink::Fold(id) = *sink else { return None };
-        let Expr::Reduce(reduction, _) = self.nest.exprs[id].0 else { return None };
-        Some((id, reduction, self.totals[id]?))
-    }
-
-    fn accumulate(&mut self, variable: Variable, id: ExprId, reduction: Reduction, value: Value) {
-        let before = self.lanes.builder.use_var(variable);
-        let after = self.lanes.apply(reduction.func(), self.nest.dtype(id), &[before, value], id);
-        self.lanes.builder.def_var(variable, after);
-    }
-
-    fn address(&mut self, pointer: Value, stride: Size, dtype: DType, cursor: Cursor) -> Address {
-        let Some(column) = cursor.column else {
-            return Address { pointer, displacement: 0, span: Span::One };
+    fn write(&mut self, sink: &Sink, cursor: Cursor, registers: &Registers) {
+        let (id, dtype) = (sink.expr(), self.nest.dtype(sink.expr()));
+        let value = match (sink, &self.nest.exprs[id].0) {
+            (Sink::Start(_), &Expr::Reduce(reduction, _)) => match self.totals[id] {
+                Some(total) => return total.start(&mut self.lanes),
+                None => self.lanes.constant(dtype, identity(reduction, dtype)),
+            },
+            (Sink::Fold(_), &Expr::Reduce(reduction, operand)) => {
+                let before = self.read_back(id, cursor, registers);
+                self.lanes.combine(reduction.func(), dtype, before, registers.value(operand))
+            }
+            _ => registers.value(id),
         };
-        if stride == Size::Fixed(dtype.size() as i64) {
-            let pointer = self.advance(pointer, column, stride);
-            let span = if cursor.wide { Span::Adjacent } else { Span::One };
+        let address = match *sink {
+            Sink::Store(place, _) => self.in_place(place, dtype, cursor, registers),
+            _ => self.in_strip(id, cursor, registers),
+        };
+        self.lanes.store(dtype, address, value);
+    }
+
+    fn in_place(
+        &mut self,
+        place: Place,
+        dtype: DType,
+        cursor: Cursor,
+        registers: &Registers,
+    ) -> Address {
+        let mut row = self.pointers[place.access];
+        if let Some(offset) = place.offset {
+            row = self.lanes.ins().iadd(row, registers.value(offset));
+        }
+        self.address(row, self.nest.accesses[place.access].column, dtype, cursor)
+    }
+
+    fn in_strip(&mut self, id: ExprId, cursor: Cursor, registers: &Registers) -> Address {
+        let dtype = self.nest.dtype(id);
+        let strip = registers.strips[id].expect("a sweep finds its strips first");
+        self.address(strip, Size::dense(dtype), dtype, cursor)
+    }
+
+    /// The element of a dense row at a column, or the vector that starts there.
+    pub fn in_row(&mut self, row: Value, dtype: DType, column: Value, wide: bool) -> Address {
+        let cursor = Cursor { column: Some(column), ahead: 0, wide };
+        self.address(row, Size::dense(dtype), dtype, cursor)
+    }
+
+    fn address(&mut self, row: Value, stride: Size, dtype: DType, cursor: Cursor) -> Address {
+        let Some(column) = cursor.column else {
+            return Address { pointer: row, displacement: 0, span: Span::One };
+        };
+        if stride == Size::dense(dtype) {
             return Address {
-                pointer,
+                pointer: self.advance(row, column, stride),
                 displacement: cursor.ahead as i32 * dtype.size() as i32,
-                span,
+                span: if cursor.wide { Span::Adjacent } else { Span::One },
             };
         }
         let column = self.lanes.ins().iadd_imm_s(column, cursor.ahead);
-        let pointer = self.advance(pointer, column, stride);
-        let span = if cursor.wide { Span::Strided(self.size(stride)) } else { Span::One };
-        Address { pointer, displacement: 0, span }
-    }
-
-    fn place(&mut self, place: Place, dtype: DType, cursor: Cursor, sweep: &Sweep) -> Address {
-        let mut pointer = self.pointers[place.access];
-        if let Some(offset) = place.offset {
-            pointer = self.lanes.ins().iadd(pointer, sweep.value(offset));
+        Address {
+            pointer: self.advance(row, column, stride),
+            displacement: 0,
+            span: if cursor.wide { Span::Strided(self.size(stride)) } else { Span::One },
         }
-        self.address(pointer, self.nest.accesses[place.access].column, dtype, cursor)
-    }
-
-    fn in_strip(&mut self, id: ExprId, cursor: Cursor, sweep: &Sweep) -> Address {
-        let dtype = self.nest.dtype(id);
-        let strip = sweep.strips[id].expect("a sweep finds its strips first");
-        self.address(strip, Size::Fixed(dtype.size() as i64), dtype, cursor)
-    }
-
-    fn evaluate(&mut self, exprs: &[ExprId], cursor: Cursor, sweep: &mut Sweep) {
-        let nest = self.nest;
-        for &id in exprs {
-            let dtype = nest.dtype(id);
-            let value = match (&nest.exprs[id].0, self.totals[id]) {
-                (_, Some(total)) => self.lanes.builder.use_var(total),
-                (&Expr::Constant(bits), _) => self.lanes.constant(dtype, bits),
-                (&Expr::Address(access), _) => {
-                    let (pointer, stride) = (self.pointers[access], nest.accesses[access].column);
-                    cursor.column.map_or(pointer, |column| self.advance(pointer, column, stride))
-                }
-                (&Expr::Load(place), _) => {
-                    let address = self.place(place, dtype, cursor, sweep);
-                    self.lanes.load(dtype, address)
-                }
-                (Expr::Apply(func, operands), _) if !is_call(nest, id) => {
-                    let values: Vec<_> =
-                        operands.iter().map(|&operand| sweep.value(operand)).collect();
-                    match (func, &nest.exprs[operands[operands.len() - 1]]) {
-                        (Func::Max | Func::Min, &(Expr::Constant(bits), DType::F32))
-                            if !f32::from_bits(bits as u32).is_nan() =>
-                        {
-                            self.lanes.extreme_of_number(*func, dtype, values[0], values[1])
-                        }
-                        (_, &(_, operand)) => self.lanes.apply(*func, operand, &values, id),
-                    }
-                }
-                (Expr::Apply(..) | Expr::Reduce(..), _) => {
-                    let address = self.in_strip(id, cursor, sweep);
-                    self.lanes.load(dtype, address)
-                }
-            };
-            sweep.values[id] = Some(value);
-        }
-    }
-
-    fn drain(&mut self, sink: &Sink, cursor: Cursor, sweep: &Sweep, partials: &[Option<Variable>]) {
-        let id = sink.expr();
-        let (expr, dtype) = &self.nest.exprs[id];
-        let value = match (sink, expr) {
-            (Sink::Start(_), &Expr::Reduce(reduction, _)) => {
-                let start = self.lanes.constant(*dtype, identity(reduction, *dtype));
-                if let Some(total) = self.totals[id] {
-                    return self.lanes.builder.def_var(total, start);
-                }
-                start
-            }
-            (Sink::Fold(_), &Expr::Reduce(reduction, operand)) => {
-                if let Some(partial) = partials[id] {
-                    return self.accumulate(partial, id, reduction, sweep.value(operand));
-                }
-                let address = self.in_strip(id, cursor, sweep);
-                let before = self.lanes.load(*dtype, address);
-                self.lanes.apply(reduction.func(), *dtype, &[before, sweep.value(operand)], id)
-            }
-            _ => sweep.value(id),
-        };
-        let address = match *sink {
-            Sink::Store(place, _) => self.place(place, *dtype, cursor, sweep),
-            _ => self.in_strip(id, cursor, sweep),
-        };
-        self.lanes.store(*dtype, address, value);
-    }
-}
-
-/// What one sweep has in registers.
-struct Sweep {
-    values: Values,
-    /// The start of each strip that it uses, by expression.
-    strips: Values,
-}
-
-impl Sweep {
-    fn value(&self, id: ExprId) -> Value {
-        self.values[id].expect("operands are computed first")
     }
 }

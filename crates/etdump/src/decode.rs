@@ -49,7 +49,7 @@ pub fn dump(bytes: &[u8]) -> Result<Decoded, DumpError> {
     let runs = blocks.into_iter().zip(&header.runs).map(|(block, notes)| {
         let manifest = header.manifests.get(notes.manifest);
         let manifest = manifest.ok_or_else(|| malformed("a run names a model that it lacks"))?;
-        run(block, Some(manifest), &notes.events)
+        run(block, Some(manifest), &notes.events).map(|run| Run { draws: notes.draws, ..run })
     });
     let runs = runs.collect::<Result<_, _>>()?;
     Ok(Decoded { runs, overflow: header.overflow, buffer: header.buffer })
@@ -208,7 +208,7 @@ fn run(
     }
     let events = groups.into_iter().flat_map(|group| group.into_events(manifest.is_none()));
     let name = block.name().unwrap_or_default().to_owned();
-    Ok(Run { name, manifest: manifest.cloned(), events: events.collect(), outputs })
+    Ok(Run { name, manifest: manifest.cloned(), draws: None, events: events.collect(), outputs })
 }
 
 /// Names the tensors of ExecuTorch, which has no names for them, after where they were made.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
+use pellucid_source::Draws;
 use pellucid_tensor::{DType, Opener, SharedBytes, Tensor, byte_size, copy_strided};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -38,6 +39,8 @@ pub struct Run {
     /// The model; a dump of ExecuTorch's has none.
     #[doc(hidden)]
     pub manifest: Option<Arc<Manifest>>,
+    /// What its random operators drew, if the model has any.
+    pub draws: Option<Draws>,
     /// In the order of the file.
     pub events: Vec<Event>,
     /// The model's outputs, if they were dumped.

@@ -42,7 +42,7 @@ pub fn dump(
             let (block, events) =
                 encoder.run(number, &plans[manifest], &log.records[first..end])?;
             blocks.push(block);
-            runs.push(RunNotes { manifest, events });
+            runs.push(RunNotes { manifest, draws: log.draws[number], events });
         }
     }
 

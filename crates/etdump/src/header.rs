@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use pellucid_source::Draws;
 use pellucid_tensor::DType;
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +31,8 @@ pub struct Header {
 #[derive(Serialize, Deserialize)]
 pub struct RunNotes {
     pub manifest: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub draws: Option<Draws>,
     /// One for each event.
     pub events: Vec<Note>,
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
+use pellucid_source::Draws;
 use pellucid_tensor::files::{Staged, commit_together};
 use pellucid_tensor::{DType, TensorView};
 use xxhash_rust::xxh3::xxh3_64;
@@ -22,6 +23,7 @@ pub struct Writer<S = MemorySink> {
     log: Log,
     /// The newest record of each value of this run, so that an output is not stored again.
     written: HashMap<u32, usize>,
+    next_draws: Option<Draws>,
 }
 
 /// Everything but the tensors' bytes.
@@ -30,6 +32,8 @@ pub(crate) struct Log {
     pub manifests: Vec<Arc<Manifest>>,
     /// Each run's manifest and first record.
     pub runs: Vec<(usize, usize)>,
+    /// For each run, what its random operators drew.
+    pub draws: Vec<Option<Draws>>,
     pub records: Vec<Record>,
     /// What the records' iterations are ranges of.
     pub iterations: Vec<usize>,
@@ -94,7 +98,18 @@ impl<S: DataSink> Writer<S> {
     /// A writer whose tensor bytes go to `sink`.
     pub fn new(sink: S) -> Self {
         let needed_bytes = sink.used_bytes();
-        Self { sink, log: Log { needed_bytes, ..Log::default() }, written: HashMap::new() }
+        Self {
+            sink,
+            log: Log { needed_bytes, ..Log::default() },
+            written: HashMap::new(),
+            next_draws: None,
+        }
+    }
+
+    /// Notes what the random operators of the next run draw.
+    #[doc(hidden)]
+    pub fn set_next_draws(&mut self, draws: Draws) {
+        self.next_draws = Some(draws);
     }
 
     /// Starts a run of the plan that `manifest` describes.
@@ -107,6 +122,7 @@ impl<S: DataSink> Writer<S> {
             manifests.len() - 1
         });
         runs.push((index, records.len()));
+        self.log.draws.push(self.next_draws.take());
         self.written.clear();
     }
 

@@ -83,8 +83,12 @@ impl NanOrigin {
             }
             let computed = ids.iter().filter(|&&id| source[id].constant.is_none());
             let taps = &[Tap::Values(computed.map(|id| id.0).collect())];
+            let draws = Some(engine.latest_draws());
             let (observer, interrupt) = (&mut Watch(see), Some(interrupt));
-            engine.run(inputs, Run { observer: Some(observer), taps, interrupt, ..Run::default() })
+            engine.run(
+                inputs,
+                Run { observer: Some(observer), taps, interrupt, draws, ..Run::default() },
+            )
         };
 
         let fed: HashSet<_> = ports().filter_map(|(port, fed)| fed.map(|_| port.value)).collect();

@@ -9,7 +9,7 @@ use crate::{Graph, NodeId, Op, Shape};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Domain {
     pub shape: Shape,
-    /// The axes of its `Reduce`, `Softmax` and `Normalize` nodes, if it has any.
+    /// The axes of its `Reduce`, `Mean`, `Softmax` and `Normalize` nodes, if it has any.
     pub reduced: Option<Vec<usize>>,
     /// The node whose tiles a microkernel computes; the rest of the kernel is its epilogue.
     pub anchor: Option<NodeId>,
@@ -22,7 +22,7 @@ impl Domain {
         let plain = Self { shape: node.ty.shape.clone(), reduced: None, anchor: None };
         Some(match &node.op {
             Op::Map(_) | Op::Gather(_) | Op::Iota(_) => plain,
-            Op::Reduce(_, axes) | Op::Normalize { axes, .. } => {
+            Op::Reduce(_, axes) | Op::Mean(axes) | Op::Normalize { axes, .. } => {
                 let shape = graph[node.inputs[0]].ty.shape.clone();
                 Self { shape, reduced: Some(axes.clone()), anchor: None }
             }
@@ -43,7 +43,10 @@ impl Domain {
     /// Whether `consumer` can take its operands from registers. Others read whole buffers, so no
     /// operand of theirs may be in their kernel.
     pub fn reads_registers(consumer: &Op) -> bool {
-        matches!(consumer, Op::Map(_) | Op::Reduce(..) | Op::Softmax(_) | Op::Normalize { .. })
+        matches!(
+            consumer,
+            Op::Map(_) | Op::Reduce(..) | Op::Mean(_) | Op::Softmax(_) | Op::Normalize { .. }
+        )
     }
 
     /// Whether all of its nodes are elementwise.

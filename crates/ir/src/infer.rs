@@ -100,10 +100,11 @@ fn infer(op: &Op, operands: &[&Type], checks: &mut Vec<Check>) -> Inferred<Type>
         }
         (Op::Reduce(reduction, axes), [x]) => {
             need(combines(*reduction, x.dtype) && !is_half(x), "a dtype that can be reduced")?;
-            need(are_axes(axes, x), "data that has the axes, in ascending order")?;
-            let mut ty = (*x).clone();
-            axes.iter().for_each(|&axis| ty.shape[axis] = Dim::ONE);
-            ty
+            reduced(x, axes)?
+        }
+        (Op::Mean(axes), [x]) => {
+            need(wide_float(x), "f32 or f64 data")?;
+            reduced(x, axes)?
         }
         (&Op::Softmax(axis), [x]) => {
             need(wide_float(x) && axis < x.rank(), "f32 or f64 data that has the axis")?;
@@ -177,6 +178,13 @@ fn combines(reduction: Reduction, dtype: DType) -> bool {
 
 fn are_axes(axes: &[usize], x: &Type) -> bool {
     axes.is_sorted_by(|a, b| a < b) && axes.last().is_none_or(|&last| last < x.rank())
+}
+
+fn reduced(x: &Type, axes: &[usize]) -> Inferred<Type> {
+    need(are_axes(axes, x), "data that has the axes, in ascending order")?;
+    let mut ty = x.clone();
+    axes.iter().for_each(|&axis| ty.shape[axis] = Dim::ONE);
+    Ok(ty)
 }
 
 fn alike<'a>(a: impl IntoIterator<Item = &'a Type>, b: impl IntoIterator<Item = &'a Type>) -> bool {

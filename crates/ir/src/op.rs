@@ -54,6 +54,9 @@ pub enum Op {
 
     /// Keeps the axes, which ascend, as size 1. Not on f16 or bf16, like the rest below.
     Reduce(Reduction, Vec<usize>),
+    /// The mean of floats, with axes as for `Reduce`. That of equal elements is exactly their value,
+    /// which a sum that is rounded and then divided is not.
+    Mean(Vec<usize>),
     Softmax(usize),
     /// `x / sqrt(mean(x^2) + epsilon)` over the axes, after `x -= mean(x)` if `center`.
     Normalize {

@@ -18,7 +18,7 @@ mod walk;
 
 pub use error::{Cause, Error};
 pub use table::{LAST_OPSET, Support, operators};
-pub use walk::{Binding, lower, unsupported};
+pub use walk::{Binding, Lowered, lower, unsupported};
 
 /// What every file of operators uses.
 mod prelude {

@@ -21,6 +21,14 @@ pub enum Binding {
     Value(Tensor),
 }
 
+/// A model as a core graph.
+pub struct Lowered {
+    pub program: Program,
+    /// Expressions of the inputs' sizes. The program is not for inputs that make one negative: for
+    /// those, lower the model again with its value assumed.
+    pub presumed: Vec<Dim>,
+}
+
 /// Every node whose operator has no lowering, in order of handle.
 pub fn unsupported(model: &Model) -> Vec<NodeRef> {
     let mut found = BTreeMap::new();
@@ -41,7 +49,7 @@ pub fn lower(
     inputs: &[Binding],
     assumed: &[(Dim, i64)],
     limits: &Limits,
-) -> Result<Program> {
+) -> Result<Lowered> {
     let ports = &model.graph.inputs;
     ensure(inputs.len() == ports.len(), "a binding for each input", inputs.len())?;
     let builder = Builder::new(inputs, assumed, *limits);
@@ -66,7 +74,8 @@ pub fn lower(
             }
         }
     }
-    Ok(Program { graph, locations })
+    let presumed = builder.presumed.take().into_iter().collect();
+    Ok(Lowered { program: Program { graph, locations }, presumed })
 }
 
 /// An initializer is a constant of each graph that reads it, and keeps one of those places.

@@ -20,6 +20,7 @@ mod kernels;
 mod layer_norm;
 mod loop_invariants;
 mod narrow_weights;
+mod plain_mean;
 mod reduce_first;
 mod reduction_fusion;
 mod rms_norm;
@@ -47,6 +48,7 @@ pub(crate) const SIMPLIFY: &[Pass] = &[
     casts::PASS,
     rms_norm::PASS,
     layer_norm::PASS,
+    plain_mean::PASS,
     gelu::PASS,
     silu::PASS,
     attention::PASS,

@@ -6,7 +6,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use pellucid_reference::Interpreter;
-use pellucid_source::Interrupt;
 use pellucid_tensor::{Opener, SharedBytes};
 use smallvec::SmallVec;
 
@@ -159,22 +158,21 @@ impl Graph {
     /// Runs the reference interpreter: one node at a time, in `f64`, and slowly. It shares no code
     /// with the compiler, so it tells what the result should be.
     pub fn interpret(&self, inputs: &Inputs<'_>) -> Result<Tensors> {
-        self.interpret_until(inputs, Interrupt::default())
+        self.interpret_with(inputs, Run::new())
     }
 
-    /// Like [`interpret`](Self::interpret), with a run's deadline and flag. The interpreter has
-    /// no kernels, so the run can be neither traced nor watched.
+    /// Like [`interpret`](Self::interpret), with a run's deadline, flag and draws. Without those,
+    /// it draws as the first run of a new model does. The interpreter has no kernels, so the run
+    /// can be neither traced nor watched.
     pub fn interpret_with(&self, inputs: &Inputs<'_>, run: Run<'_>) -> Result<Tensors> {
-        self.interpret_until(inputs, run.into_interrupt()?)
-    }
-
-    fn interpret_until(&self, inputs: &Inputs<'_>, interrupt: Interrupt) -> Result<Tensors> {
+        let draws = run.draws.map_or_else(|| pellucid_runtime::first_draws(None), Ok)?;
+        let interrupt = run.into_interrupt()?;
         let (source, limits) = (self.source(), self.0.limits);
         let inputs: Vec<_> = self.bind(inputs, |views| {
             pellucid_runtime::check_inputs(source, views, &limits)?;
             Ok(views.iter().map(|view| view.map(TensorView::to_tensor)).collect())
         })?;
-        let interpreter = Interpreter::new(source).limits(limits).interrupt(interrupt);
+        let interpreter = Interpreter::new(source).limits(limits).interrupt(interrupt).draws(draws);
         let outputs = interpreter.run(&inputs, &mut |_, _, _, _| {});
         Ok(self.name_outputs(outputs.map_err(pellucid_runtime::Error::from)?))
     }

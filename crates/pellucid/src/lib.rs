@@ -53,7 +53,7 @@ pub use pellucid_inspect::{NanOrigin, Node, Statistics};
 pub use pellucid_runtime::{
     Isa, OptLimit, OptimizeGuard, PassFilter, SwitchError, Tap, UnknownIsa, optimize, set_optimize,
 };
-pub use pellucid_source::{Handle, Interrupted, InvalidLimit, Kind, LimitError, Limits, NodeRef};
+pub use pellucid_source::{Draws, Handle, Interrupted, InvalidLimit, Kind, LimitError, Limits, NodeRef};
 pub use pellucid_tensor::{DType, Element, Tensor, TensorError, TensorView, bf16, f16};
 
 pub use backend_test::{BackendTest, TestFailure};
@@ -72,4 +72,4 @@ pub use tracer::{Level, Tracer};
 #[doc(hidden)]
 pub use files::files_read_with;
 #[doc(hidden)]
-pub use pellucid_runtime::{parse_switch, set_optimize_from};
+pub use pellucid_runtime::{first_draws, parse_switch, set_optimize_from};

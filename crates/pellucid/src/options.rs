@@ -87,6 +87,14 @@ impl Options {
         self
     }
 
+    /// The seed of random operators that have none of their own, so that the sequence of runs
+    /// repeats. Each run still draws other numbers than the last. By default it is
+    /// `PELLUCID_SEED`, or else new for each model.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.engine.seed = Some(seed);
+        self
+    }
+
     /// Whether kernels are named in a map for Linux `perf`, as `PELLUCID_PERF_MAP`.
     pub fn perf_map(mut self, enabled: bool) -> Self {
         self.engine.perf_map = Some(enabled);

@@ -8,7 +8,7 @@ use std::time::Instant;
 use itertools::Itertools;
 use pellucid_etdump::Manifest;
 use pellucid_runtime::{Observer, State};
-use pellucid_source::{Interrupt, ValueId};
+use pellucid_source::{Draws, Interrupt, ValueId};
 
 use crate::{DataSink, Error, Handle, Inputs, Location, Model, Plan, Result};
 use crate::{Tap, Tensor, TensorView, Tracer};
@@ -32,6 +32,7 @@ pub struct Run<'a> {
     observer: Option<Box<dyn Observer + 'a>>,
     taps: &'a [Tap],
     interrupt: Interrupt,
+    pub(crate) draws: Option<Draws>,
 }
 
 /// A value of the model, as [`Run::watched`] shows it.
@@ -110,7 +111,7 @@ impl<'a> Run<'a> {
     }
 
     pub(crate) fn observed(observer: impl Observer + 'a, taps: &'a [Tap]) -> Self {
-        Self { observer: Some(Box::new(observer)), taps, interrupt: Interrupt::default() }
+        Self { observer: Some(Box::new(observer)), taps, ..Self::default() }
     }
 
     /// Ends the run with an error once this time has come. It is looked at between the tiles of
@@ -123,6 +124,13 @@ impl<'a> Run<'a> {
     /// Ends the run with an error once any thread sets `flag`.
     pub fn cancel_on(mut self, flag: Arc<AtomicBool>) -> Self {
         self.interrupt.cancelled = Some(flag);
+        self
+    }
+
+    /// Has random operators draw what they did in another run, such as one that a dump recorded.
+    /// The model's own sequence of draws does not advance.
+    pub fn draws(mut self, draws: Draws) -> Self {
+        self.draws = Some(draws);
         self
     }
 
@@ -143,8 +151,13 @@ impl<'a> Run<'a> {
     ) -> Result<Vec<Tensor>> {
         let observer = self.observer.as_deref_mut().map(|observer| observer as &mut dyn Observer);
         let (taps, interrupt) = (self.taps, Some(&self.interrupt));
-        let run =
-            pellucid_runtime::Run { observer, taps, interrupt, state: state.map(|s| &mut *s) };
+        let run = pellucid_runtime::Run {
+            observer,
+            taps,
+            interrupt,
+            state: state.map(|s| &mut *s),
+            draws: self.draws,
+        };
         model.graph().bind(inputs, |views| Ok(model.engine().run(views, run)?))
     }
 }

@@ -172,6 +172,7 @@ pub(crate) fn model(
     }
     Ok(Model {
         graph: Graph { inputs, nodes, outputs },
+        ties_named_sizes: true,
         ..reader.emitter.builder.into_inner().model
     })
 }

@@ -36,7 +36,7 @@ mod _native {
     #[pymodule_export]
     use crate::model::{Cancellation, Model};
     #[pymodule_export]
-    use crate::switches::{OptimizeGuard, optimize, passes, set_optimize};
+    use crate::switches::{OptimizeGuard, optimize, passes, set_optimize, set_seed};
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -1,12 +1,16 @@
 //! What decides how a model is compiled.
 
 use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
 
 use pellucid::{Error, Limits, Options};
 use pyo3::prelude::*;
 
 use crate::error::{Exception, Result};
 use crate::{json, log};
+
+/// What `set_seed` last set.
+static SEED: Mutex<Option<u64>> = Mutex::new(None);
 
 /// The fields of `SessionOptions` that reach the engine.
 #[derive(FromPyObject)]
@@ -31,6 +35,9 @@ impl Settings {
     pub fn options(self) -> Result<Options> {
         let wrong = |name| move |error| Exception::argument(format_args!("{name}: {error}"));
         let mut options = Options::new().limits(self.limits()?);
+        if let Some(seed) = *SEED.lock().unwrap_or_else(PoisonError::into_inner) {
+            options = options.seed(seed);
+        }
         if self.threads > 0 {
             options = options.threads(self.threads);
         }
@@ -74,6 +81,13 @@ fn caller(py: Python<'_>) -> PyResult<String> {
         }
         frame = outer;
     }
+}
+
+/// Seeds the random operators of the sessions made from now on, so that their sequences of runs
+/// repeat. `None` leaves it to `PELLUCID_SEED` again.
+#[pyfunction]
+pub fn set_seed(seed: Option<i128>) {
+    *SEED.lock().unwrap_or_else(PoisonError::into_inner) = seed.map(|seed| seed as u64);
 }
 
 #[pyfunction]

@@ -77,3 +77,16 @@ def test_the_environment_is_read(digits):
 
     assert "[UPDATE " in stderr(PELLUCID_LOG=">*")
     assert "InvalidArgument: PELLUCID_PASSES" in stderr(PELLUCID_PASSES="nope")
+
+
+def test_set_seed_repeats_the_sequence_of_runs(compile_text):
+    def two_runs():
+        session = compile_text("noise () => (float[4] y) { y = RandomNormal<shape = [4]>() }")
+        return [session.run(None, {})[0].tolist() for _ in range(2)]
+
+    pellucid.set_seed(5)
+    first, second = two_runs()
+    assert first != second
+    assert two_runs() == [first, second]
+    pellucid.set_seed(None)
+    assert two_runs() != two_runs()

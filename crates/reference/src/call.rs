@@ -1,6 +1,6 @@
 //! One evaluation of an operator: checked access to its inputs, its attributes and memory.
 
-use pellucid_source::{Interrupt, LimitError, Limits, Node};
+use pellucid_source::{Draws, Interrupt, LimitError, Limits, Node};
 use pellucid_tensor::{DType, Tensor, byte_size};
 
 use crate::error::{Cause, Result, ensure, invalid};
@@ -14,6 +14,9 @@ pub struct Call<'a> {
     pub interrupt: &'a Interrupt,
     /// The bytes that the run holds already.
     pub held: usize,
+    pub draws: Draws,
+    /// Of the loops around the node, outermost first.
+    pub iteration: &'a [usize],
 }
 
 /// Inputs.

@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use pellucid_source::{Graph, Interrupt, Kind, LimitError, Limits, Model, Node, ValueId};
-use pellucid_tensor::Tensor;
+use pellucid_source::{Draws, Graph, Interrupt, Kind, LimitError, Limits, Model, Node, ValueId};
+use pellucid_tensor::{KeepSubnormals, Tensor};
 
 use crate::call::Call;
 use crate::error::{Error, Result, ensure, invalid};
@@ -19,12 +19,15 @@ pub struct Interpreter<'a> {
     model: &'a Model,
     limits: Limits,
     interrupt: Interrupt,
+    draws: Draws,
+    iteration: &'a [usize],
 }
 
 impl<'a> Interpreter<'a> {
     /// An interpreter with the default limits, which nothing interrupts.
     pub fn new(model: &'a Model) -> Self {
-        Self { model, limits: Limits::default(), interrupt: Interrupt::default() }
+        let (limits, interrupt, draws) = Default::default();
+        Self { model, limits, interrupt, draws, iteration: &[] }
     }
 
     /// Sets the limits. Each array that an operator works in must fit in `run_memory` beside the
@@ -40,6 +43,31 @@ impl<'a> Interpreter<'a> {
         Self { interrupt, ..self }
     }
 
+    /// Sets what random operators draw. Every run of one interpreter draws the same.
+    #[must_use]
+    pub fn draws(self, draws: Draws) -> Self {
+        Self { draws, ..self }
+    }
+
+    /// Has single nodes evaluated as in this iteration of the loops around them, outermost first.
+    #[must_use]
+    pub fn within(self, iteration: &'a [usize]) -> Self {
+        Self { iteration, ..self }
+    }
+
+    /// Like [`eval_operator`], with these settings.
+    pub fn eval_operator(
+        &self,
+        node: &Node,
+        inputs: &[Option<Tensor>],
+    ) -> Result<Vec<Tensor>, Error> {
+        let Self { limits, interrupt, .. } = self;
+        let (draws, iteration) = (self.draws, self.iteration);
+        let call = Call { node, inputs, limits, interrupt, held: 0, draws, iteration };
+        let outputs = table::evaluate(&call).and_then(|outputs| wanted(node, outputs, limits));
+        outputs.map_err(|cause| Error::from(cause).at(node))
+    }
+
     /// Runs the graph. `inputs` go by position, and one that is `None` or missing has its default.
     ///
     /// The observer sees each named value that a node outputs, in subgraphs too, once for each time
@@ -49,6 +77,7 @@ impl<'a> Interpreter<'a> {
         inputs: &[Option<Tensor>],
         observer: &mut Observer<'_>,
     ) -> Result<Vec<Tensor>, Error> {
+        let _subnormals = KeepSubnormals::new();
         Run::new(self, &|_| None, observer).graph(&self.model.graph, inputs)
     }
 
@@ -59,6 +88,7 @@ impl<'a> Interpreter<'a> {
         node: &Node,
         value_of: &dyn Fn(ValueId) -> Option<Tensor>,
     ) -> Result<Vec<Option<Tensor>>, Error> {
+        let _subnormals = KeepSubnormals::new();
         let mut observer = |_: &Node, _, _: &[usize], _: &Tensor| {};
         let mut run = Run::new(self, value_of, &mut observer);
         run.node(node, &[]).map_err(|error| error.at(node))?;
@@ -74,19 +104,7 @@ pub fn eval_operator(
     inputs: &[Option<Tensor>],
     limits: &Limits,
 ) -> Result<Vec<Tensor>, Error> {
-    eval_operator_until(node, inputs, limits, &Interrupt::default())
-}
-
-/// Like [`eval_operator`], unless it is interrupted.
-pub fn eval_operator_until(
-    node: &Node,
-    inputs: &[Option<Tensor>],
-    limits: &Limits,
-    interrupt: &Interrupt,
-) -> Result<Vec<Tensor>, Error> {
-    let call = Call { node, inputs, limits, interrupt, held: 0 };
-    let outputs = table::evaluate(&call).and_then(|outputs| wanted(node, outputs, limits));
-    outputs.map_err(|cause| Error::from(cause).at(node))
+    Interpreter::new(&Model::default()).limits(*limits).eval_operator(node, inputs)
 }
 
 /// Refuses an attribute or an input that a known operator does not have. It takes no tensors, so it
@@ -139,7 +157,7 @@ impl<'a, 'o> Run<'a, 'o> {
         given: &'a dyn Fn(ValueId) -> Option<Tensor>,
         observer: &'a mut Observer<'o>,
     ) -> Self {
-        let (values, iterations) = Default::default();
+        let (values, iterations) = (HashMap::new(), interpreter.iteration.to_vec());
         Self { interpreter, given, observer, values, held: 0, iterations, depth: 0 }
     }
 
@@ -210,7 +228,8 @@ impl<'a, 'o> Run<'a, 'o> {
         } else {
             let inputs = node.inputs.iter().map(|id| id.map(|id| self.get(id)).transpose());
             let inputs = &inputs.collect::<Result<Vec<_>>>()?;
-            let call = Call { node, inputs, limits, interrupt, held: self.held };
+            let (draws, iteration) = (self.interpreter.draws, &self.iterations.clone());
+            let call = Call { node, inputs, limits, interrupt, held: self.held, draws, iteration };
             let outputs = match control::find(node) {
                 Some(control) => control.evaluate(self, &call)?,
                 None => table::evaluate(&call)?,

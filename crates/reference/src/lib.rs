@@ -9,7 +9,8 @@
 //! - Integer division by zero and an index out of range are errors.
 //! - Casts are those of [`Tensor::cast`](pellucid_tensor::Tensor::cast).
 //! - Maxima and minima propagate NaN, and a tie keeps the first operand.
-//! - Random operators are a function of their `seed`, or else of their node's handle.
+//! - Random operators are a function of the run's [`Draws`](pellucid_source::Draws), their node and
+//!   the iteration of the loops around it.
 
 #![forbid(unsafe_code)]
 
@@ -22,6 +23,5 @@ mod number;
 mod operators;
 
 pub use error::{Cause, Error};
-pub use interpreter::{
-    Interpreter, Observer, check_signatures, eval_operator, eval_operator_until, operators,
-};
+pub use interpreter::{Interpreter, Observer, check_signatures, eval_operator, operators};
+pub use operators::draws_at_random;

@@ -6,13 +6,13 @@ use std::sync::{Arc, Mutex};
 use pellucid_codegen::Listing;
 use pellucid_etdump::Manifest;
 use pellucid_log::{graph_debug, graph_dump};
-use pellucid_lower::Cause;
+use pellucid_lower::{Cause, Lowered};
 use pellucid_passes::Switches;
-use pellucid_reference::Interpreter;
-use pellucid_source::{Declared, Interrupt, Model};
-use pellucid_tensor::{Tensor, TensorView, check_reads};
+use pellucid_source::{Declared, Draws, Interrupt, Model};
+use pellucid_tensor::{KeepSubnormals, Tensor, TensorView, check_reads};
 use smallvec::SmallVec;
 
+use crate::draws::Sequence;
 use crate::error::Error;
 use crate::execute::{Context, Fed, Pool};
 use crate::inputs::{self, Argument, Arguments, Specialization};
@@ -49,6 +49,7 @@ pub struct Engine {
     linker: Mutex<Linker>,
     compilations: AtomicUsize,
     pool: Arc<Pool>,
+    draws: Sequence,
 }
 
 /// What a run does besides computing the outputs.
@@ -59,6 +60,8 @@ pub struct Run<'a> {
     pub taps: &'a [Tap],
     pub interrupt: Option<&'a Interrupt>,
     pub state: Option<&'a mut State>,
+    /// What random operators draw, in place of the model's next draws.
+    pub draws: Option<Draws>,
 }
 
 impl Engine {
@@ -76,6 +79,7 @@ impl Engine {
             linker: Mutex::new(Linker::new(settings.isa, settings.perf_map)?),
             compilations: AtomicUsize::new(0),
             pool: Pool::shared(settings.threads),
+            draws: Sequence::new(&model, options.seed)?,
             model,
             options,
             settings,
@@ -98,6 +102,11 @@ impl Engine {
     /// The type of each input, with the options' dimensions filled in.
     pub fn declared(&self) -> &[Declared] {
         &self.declared
+    }
+
+    /// The draws of the last run, or of the first if there has been none. A hunt repeats them.
+    pub fn latest_draws(&self) -> Draws {
+        self.draws.latest()
     }
 
     /// How many plans have been compiled.
@@ -147,7 +156,13 @@ impl Engine {
         inputs: &[Option<TensorView<'_>>],
         run: Run<'_>,
     ) -> Result<Vec<Tensor>, Error> {
-        let Run { observer, taps, interrupt, state } = run;
+        // Helper threads start during a run, and inherit its flags.
+        let _subnormals = KeepSubnormals::new();
+        let Run { mut observer, taps, interrupt, state, draws } = run;
+        let draws = draws.unwrap_or_else(|| self.draws.advance());
+        if let (Some(observer), Some(_)) = (&mut observer, self.draws.seed()) {
+            observer.draws(draws);
+        }
         let interrupt = interrupt.or(Interrupt::of_thread());
         let context = Context {
             model: &self.model,
@@ -156,6 +171,7 @@ impl Engine {
             pool: &self.pool,
             keep_memory: self.options.keep_memory.unwrap_or(true),
             interrupt,
+            draws,
         };
         let fed = self.feed(inputs, state.as_deref());
         let (arguments, input) = (arguments(&fed), |index: usize| fed[index]);
@@ -168,8 +184,7 @@ impl Engine {
             let variant = plan.variant(&self.linker, taps, pairs)?;
             let mut watcher = None;
             if let Some(observer) = observer {
-                let interpreter = Interpreter::new(&self.model).limits(self.options.limits);
-                let interpreter = interpreter.interrupt(interrupt.cloned().unwrap_or_default());
+                let interpreter = context.interpreter();
                 let manifest = plan.manifest_of(&variant);
                 let (model, selection) = (&self.model, &variant.selection);
                 watcher = Some(Watcher::begin(observer, model, manifest, selection, interpreter)?);
@@ -266,6 +281,7 @@ impl Engine {
     ) -> Result<Option<Arc<Plan>>, Error> {
         let _span =
             tracing::debug_span!(target: "pellucid", "compile", model = %self.model.name).entered();
+        let _subnormals = KeepSubnormals::new();
         let ((optimize, _), switches) = (self.settings.optimize(), &self.settings.switches);
         graph_debug!("executor", "plan cache miss: optimize={optimize}");
         let (passes, limit) = (switches.passes.to_string(), switches.limit.to_string());
@@ -277,7 +293,12 @@ impl Engine {
                 &specialization.assumed,
                 &self.options.limits,
             ) {
-                Ok(program) => break program,
+                Ok(Lowered { program, presumed }) => {
+                    match specialization.presume(presumed, arguments) {
+                        true => break program,
+                        false => continue,
+                    }
+                }
                 Err(error) => error,
             };
             let narrowed = match (&error.cause, arguments) {
@@ -314,7 +335,9 @@ impl Engine {
             ("threads", self.settings.threads.to_string()),
             ("isa", self.settings.isa.name().to_owned()),
         ];
-        let options = options.map(|(name, value)| (name.to_owned(), value)).into();
+        let seed = self.draws.seed().map(|seed| ("seed", seed.to_string()));
+        let options = options.into_iter().chain(seed);
+        let options = options.map(|(name, value)| (name.to_owned(), value)).collect();
         let model = self.model.clone();
         let plan = Plan::new(model, specialization, optimize, program, rewrites, options, linker)?;
         Ok(Some(Arc::new(plan)))

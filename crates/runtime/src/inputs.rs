@@ -5,6 +5,7 @@ use pellucid_ir::Type;
 use pellucid_lower::Binding;
 use pellucid_source::{Declared, LimitError, Limits, Model, Port};
 use pellucid_tensor::{DType, Dim, Symbol, TensorView};
+use rustc_hash::FxHashMap;
 
 use crate::error::Error;
 
@@ -88,7 +89,7 @@ pub(crate) fn check(
             return Err(mismatch(port, describe(declared), format!("{dtype}{shape:?}")));
         }
     }
-    check_symbols(model, declared, arguments)
+    if model.ties_named_sizes { check_symbols(model, declared, arguments) } else { Ok(()) }
 }
 
 fn check_symbols(
@@ -96,7 +97,7 @@ fn check_symbols(
     declared: &[Declared],
     arguments: &Arguments<'_>,
 ) -> Result<(), Error> {
-    let mut seen = rustc_hash::FxHashMap::default();
+    let mut seen = FxHashMap::default();
     for ((port, declared), argument) in model.graph.inputs.iter().zip(declared).zip(arguments) {
         let (Some(dims), Some(Argument { dtype, shape, .. })) = (&declared.shape, argument) else {
             continue;
@@ -123,12 +124,30 @@ fn mismatch(port: &Port, expected: String, found: String) -> Error {
 }
 
 /// How a plan takes each input.
+#[derive(Default)]
 pub(crate) struct Specialization {
     pub bindings: Vec<Binding>,
     /// Expressions of the inputs' sizes, with the values that the plan is for.
     pub assumed: Vec<(Dim, i64)>,
+    /// Expressions of the inputs' sizes that the plan takes not to be negative.
+    presumed: Vec<Dim>,
     /// The inputs that were not fed, and so are constants.
     defaults: Vec<bool>,
+    ties: Vec<Tie>,
+}
+
+/// An input's position, and one of its axes.
+type InputAxis = (usize, usize);
+
+/// Two axes that the model gives one name, and whether the plan is for their sizes being equal.
+/// Inputs on which they agree never get the slower plan for those on which they do not.
+struct Tie {
+    axes: [InputAxis; 2],
+    equal: bool,
+}
+
+fn size_of_axis(arguments: &Arguments<'_>, (input, axis): InputAxis) -> Option<usize> {
+    arguments[input]?.shape.get(axis).copied()
 }
 
 impl Specialization {
@@ -138,7 +157,7 @@ impl Specialization {
         declared: &[Declared],
         arguments: Option<&Arguments<'_>>,
     ) -> Option<Self> {
-        let mut this = Self { bindings: Vec::new(), assumed: Vec::new(), defaults: Vec::new() };
+        let mut this = Self::default();
         for (index, (port, declared)) in model.graph.inputs.iter().zip(declared).enumerate() {
             let argument = arguments.and_then(|arguments| arguments[index]);
             let default = port.default.as_ref().filter(|_| argument.is_none());
@@ -155,7 +174,37 @@ impl Specialization {
                 }),
             });
         }
+        this.untie(arguments);
         Some(this)
+    }
+
+    /// Where axes of one name differ in size, gives a symbol of its own to each size that they have.
+    fn untie(&mut self, arguments: Option<&Arguments<'_>>) {
+        let size = |place| size_of_axis(arguments?, place);
+        // For each name, the first axis of each size, and its symbol.
+        let mut firsts = FxHashMap::<Dim, Vec<(InputAxis, Dim)>>::default();
+        for (input, binding) in self.bindings.iter_mut().enumerate() {
+            let Binding::Typed(ty) = binding else { continue };
+            for (axis, dim) in ty.shape.iter_mut().enumerate() {
+                let Some(name) = dim.as_symbol().map(|symbol| symbol.name.clone()) else {
+                    continue;
+                };
+                let (place, firsts) = ((input, axis), firsts.entry(dim.clone()).or_default());
+                let tie = |first: InputAxis, equal| Tie { axes: [first, place], equal };
+                if let Some((first, symbol)) =
+                    firsts.iter().find(|(at, _)| size(*at) == size(place))
+                {
+                    self.ties.push(tie(*first, true));
+                    *dim = symbol.clone();
+                    continue;
+                }
+                self.ties.extend(firsts.iter().map(|&(first, _)| tie(first, false)));
+                if !firsts.is_empty() {
+                    *dim = Symbol::size(&format!("{name} of input {input} axis {axis}")).into();
+                }
+                firsts.push((place, dim.clone()));
+            }
+        }
     }
 
     /// Fixes the values of some inputs and the sizes of others. Returns whether that was news.
@@ -165,7 +214,7 @@ impl Specialization {
         shapes: &[usize],
         arguments: &Arguments<'_>,
     ) -> bool {
-        let (mut sizes, mut narrowed) = (rustc_hash::FxHashMap::default(), false);
+        let (mut sizes, mut narrowed) = (FxHashMap::default(), false);
         for &index in values.iter().chain(shapes) {
             let (Binding::Typed(ty), Some(argument)) = (&self.bindings[index], arguments[index])
             else {
@@ -200,6 +249,20 @@ impl Specialization {
         value.is_some()
     }
 
+    /// Takes note of what a lowering presumed, and says whether that holds for these inputs. Where
+    /// it does not, their values are assumed, for the next lowering.
+    pub fn presume(&mut self, presumed: Vec<Dim>, arguments: Option<&Arguments<'_>>) -> bool {
+        let refuted = presumed.iter().filter_map(|dim| {
+            let value = self.evaluate(dim, arguments?)?;
+            (value < 0).then(|| (dim.clone(), value))
+        });
+        let refuted = refuted.collect_vec();
+        let holds = refuted.is_empty();
+        self.assumed.extend(refuted);
+        self.presumed = presumed;
+        holds
+    }
+
     fn evaluate(&self, dim: &Dim, arguments: &Arguments<'_>) -> Option<i64> {
         dim.eval(&|symbol| {
             self.bindings.iter().zip(arguments).find_map(|pair| {
@@ -211,7 +274,14 @@ impl Specialization {
     }
 
     pub fn admits(&self, arguments: &Arguments<'_>) -> bool {
-        if self.assumed.iter().any(|(dim, value)| self.evaluate(dim, arguments) != Some(*value)) {
+        let is_kept = |&Tie { axes: [a, b], equal }: &Tie| {
+            (size_of_axis(arguments, a) == size_of_axis(arguments, b)) == equal
+        };
+        let value = |dim| self.evaluate(dim, arguments);
+        if !self.ties.iter().all(is_kept)
+            || self.assumed.iter().any(|(dim, assumed)| value(dim) != Some(*assumed))
+            || self.presumed.iter().any(|dim| value(dim).is_some_and(i64::is_negative))
+        {
             return false;
         }
         let mut inputs = self.bindings.iter().zip(&self.defaults).zip(arguments);

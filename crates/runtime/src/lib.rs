@@ -6,6 +6,7 @@
 
 #![allow(unsafe_code)]
 
+mod draws;
 mod engine;
 mod error;
 mod execute;
@@ -24,6 +25,7 @@ mod setting;
 mod state;
 mod taps;
 
+pub use draws::first_draws;
 pub use engine::{Engine, Run};
 pub use error::Error;
 pub use execute::with_exact_buffers;

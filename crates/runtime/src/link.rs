@@ -7,6 +7,7 @@ use pellucid_log::graph_debug;
 use pellucid_microkernel::{Chosen, Ready, Weights, WeightsId};
 use pellucid_schedule::{Packable, Schedule};
 use pellucid_simd::Isa;
+use pellucid_source::Interrupt;
 use pellucid_tensor::check_reads;
 use rustc_hash::FxHashMap;
 
@@ -72,6 +73,7 @@ impl Linker {
     }
 
     fn compile(&mut self, nest: Nest, kernel: &str) -> Result<Arc<Code>, Error> {
+        Interrupt::check_thread()?;
         let symbol = format!("pellucid {kernel}");
         let (code, is_new) = self.jit.compile(nest, &symbol).map_err(Error::internal)?;
         if is_new {

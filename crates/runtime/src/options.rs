@@ -29,6 +29,7 @@ pub struct Options {
     /// Sizes for symbolic dimensions of the inputs.
     pub dims: Vec<(String, usize)>,
     pub limits: Limits,
+    pub seed: Option<u64>,
     pub perf_map: Option<bool>,
     /// Whether a run's memory is kept for the next, as it is unless this is `Some(false)`.
     pub keep_memory: Option<bool>,
@@ -125,6 +126,12 @@ fn switch(text: &str) -> Result<bool, String> {
 fn threads(text: &str) -> Result<usize, String> {
     let count = text.parse().ok().filter(|count| (1..=MOST_THREADS).contains(count));
     count.ok_or_else(|| format!("expected a number from 1 to {MOST_THREADS}, found {text:?}"))
+}
+
+pub(crate) fn seed_variable() -> Result<Option<u64>, Error> {
+    variable("PELLUCID_SEED", |text| {
+        text.parse().map_err(|_| format!("expected a number from 0 to 2^64 - 1, found {text:?}"))
+    })
 }
 
 pub(crate) fn optimize_variable() -> Result<Option<bool>, Error> {

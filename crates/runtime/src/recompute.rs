@@ -93,7 +93,8 @@ impl<'a> Recomputer<'a> {
         mut deliver: impl FnMut(ValueId, &[usize], &Tensor) -> Result<(), Error>,
     ) -> Result<(), Error> {
         while let Some((recipe, iteration, inputs)) = self.ready.pop_front() {
-            let outputs = self.interpreter.eval_node(&recipe.node, &|id| inputs.get(&id).cloned());
+            let interpreter = self.interpreter.clone().within(&iteration);
+            let outputs = interpreter.eval_node(&recipe.node, &|id| inputs.get(&id).cloned());
             let outputs = outputs.map_err(|error| match error.cause {
                 Cause::Read(_) | Cause::Limit(_) | Cause::Memory { .. } | Cause::Interrupted(_) => {
                     error.into()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use pellucid_etdump::{DataSink, Manifest, Writer};
-use pellucid_source::ValueId;
+use pellucid_source::{Draws, ValueId};
 use pellucid_tensor::TensorView;
 
 use crate::error::Error;
@@ -18,6 +18,10 @@ pub struct Recorder<'a, S> {
 }
 
 impl<S: DataSink> Observer for Recorder<'_, S> {
+    fn draws(&mut self, draws: Draws) {
+        self.writer.set_next_draws(draws);
+    }
+
     fn begin(&mut self, manifest: &Arc<Manifest>) {
         self.writer.begin_run(manifest);
     }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use pellucid_etdump::Manifest;
 use pellucid_reference::Interpreter;
-use pellucid_source::{Model, ValueId};
+use pellucid_source::{Draws, Model, ValueId};
 use pellucid_tensor::{Tensor, TensorView, check_reads};
 use rustc_hash::FxHashSet;
 
@@ -17,6 +17,9 @@ use crate::recompute::{Recipes, Recomputer};
 
 /// Is told what a run does. `iteration` counts the trips of the enclosing loops, outermost first.
 pub trait Observer {
+    /// Comes before `begin`, if the model has random operators.
+    fn draws(&mut self, _draws: Draws) {}
+
     fn begin(&mut self, _manifest: &Arc<Manifest>) {}
 
     fn kernel(&mut self, _index: usize, _iteration: &[usize], _start: Instant, _end: Instant) {}

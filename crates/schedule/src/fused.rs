@@ -149,6 +149,10 @@ fn arithmetic(
         Op::Iota(_) => nest.index(),
         Op::Map(func) => nest.apply(*func, &operands, node.handle),
         Op::Reduce(reduction, _) => nest.formula.reduce(*reduction, operands[0]),
+        Op::Mean(axes) => {
+            let count = count(axes);
+            nest.formula.mean(operands[0], count)
+        }
         Op::Softmax(_) => nest.formula.softmax(operands[0]),
         Op::Normalize { axes, center, epsilon } => {
             let count = count(axes);

@@ -110,6 +110,7 @@ fn alone(builder: &mut Builder, values: &mut Values<'_>, id: NodeId) -> Result<(
         | Op::Map(_)
         | Op::Gather(_)
         | Op::Reduce(..)
+        | Op::Mean(_)
         | Op::Softmax(_)
         | Op::Normalize { .. }
         | Op::IntMatMul

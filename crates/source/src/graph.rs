@@ -36,7 +36,8 @@ pub struct Value {
     pub kind: Kind,
 }
 
-/// What a file says about a value. It is binding for the main graph's inputs, and elsewhere a hint.
+/// What a file says about a value. It is a hint, but for the dtype, the rank and the constant sizes
+/// of the main graph's inputs.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Declared {
     pub dtype: Option<DType>,
@@ -215,6 +216,9 @@ pub struct Model {
     pub values: Vec<Value>,
     pub graph: Graph,
     pub metadata: Metadata,
+    /// Whether sizes of the inputs that share a name must be equal, as PyTorch's exporter demands.
+    /// Otherwise the names are hints.
+    pub ties_named_sizes: bool,
     /// The files that its tensors are slices of, besides its own, by their relative paths.
     pub external_data: BTreeMap<String, SharedBytes>,
 }

@@ -7,6 +7,7 @@
 mod attribute;
 mod builder;
 pub mod domain;
+mod draws;
 pub mod file;
 mod graph;
 mod interrupt;
@@ -15,6 +16,7 @@ mod limits;
 
 pub use attribute::{Attribute, AttributeError, Attributes};
 pub use builder::Builder;
+pub use draws::Draws;
 pub use graph::{Declared, Graph, Handle, Metadata, Model, Node, NodeRef, Port, Value, ValueId};
 pub use interrupt::{Interrupt, Interrupted};
 pub use kind::Kind;

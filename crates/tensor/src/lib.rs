@@ -6,6 +6,7 @@ pub mod files;
 pub mod sequence;
 mod storage;
 mod strided;
+mod subnormals;
 mod tensor;
 
 pub use dim::{Atom, Dim, Symbol};
@@ -16,4 +17,5 @@ pub use storage::{
     prefer_huge_pages,
 };
 pub use strided::{contiguous_strides, copy_strided};
+pub use subnormals::KeepSubnormals;
 pub use tensor::{Tensor, TensorError, TensorView, byte_size};

@@ -198,6 +198,7 @@ impl Tensor {
         if dtype == self.dtype {
             return self.clone();
         }
+        let _subnormals = crate::KeepSubnormals::new();
         let bytes = with_element!(self.dtype, From => {
             let elements = self.bytes.chunks_exact(size_of::<From>()).map(From::read);
             with_element!(dtype, To => SharedBytes::new(elements.map(convert).collect::<Vec<To>>()))

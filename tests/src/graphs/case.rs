@@ -157,26 +157,7 @@ impl Case {
         let values = step.reads().into_iter().map(|id| (id, graph.constant(value(id)))).collect();
         let outputs = Built { case: self, values }.step(&mut graph, step);
         let outputs = finish(graph, outputs).and_then(|graph| graph.interpret(&[]));
-        let outputs = outputs.map_err(|error| error.to_string())?.tensors().to_vec();
-        // Where the compiler knowingly departs from the reference, there is nothing to compare.
-        let (shape, mut operand) = (outputs[0].shape(), |n: usize| step.inputs[n].map(&mut value));
-        let computed = |id: Id| self.values[id].kind == Kind::Computed;
-        let departure = match step.op {
-            op if (op.contains("Conv") || op.contains("Pool")) && shape[2..].contains(&0) => {
-                "the window is larger than the image"
-            }
-            "PRelu" if operand(0).is_some_and(|x| x.shape() != shape) => "the slope is the larger",
-            "Reshape"
-                if step.inputs[1].is_some_and(computed)
-                    && operand(1).is_some_and(|target| {
-                        target.to_f64().iter().zip(shape).any(|(&to, &len)| to == 0.0 && len > 0)
-                    }) =>
-            {
-                "a computed size of 0 is taken for a size"
-            }
-            _ => return Ok(outputs),
-        };
-        Err(departure.into())
+        Ok(outputs.map_err(|error| error.to_string())?.tensors().to_vec())
     }
 
     /// Whether the reference takes these inputs.
@@ -199,6 +180,8 @@ impl Case {
         let mut sizes = HashMap::new();
         self.feed(|declared, tensor| {
             let size = |(dim, &old): (&Dim, &usize)| match dim {
+                // A name is only a hint.
+                Dim::Named(_) if dice.chance(0.02) => 1,
                 Dim::Named(name) => *sizes.entry(name.clone()).or_insert_with(|| {
                     let near = dice.range(old.saturating_sub(3)..=old + 9);
                     dice.pick(&[old, old, near, near, near, 2 * old, 1, 0])

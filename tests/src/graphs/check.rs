@@ -31,8 +31,6 @@ pub struct Setup {
 #[derive(Default)]
 pub struct Tally {
     pub graphs: usize,
-    /// Further ones, in which a size that must be fixed is not known before the run.
-    pub uncompiled: usize,
     /// Sets of inputs that were compared, and that the reference refuses.
     pub compared: usize,
     pub refused: usize,
@@ -183,9 +181,9 @@ fn same(what: &str, plain: &Tensors, other: &Tensors) -> Result<(), String> {
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { graphs, uncompiled, compared, refused, values, operators, rewrites } = self;
+        let Self { graphs, compared, refused, values, operators, rewrites } = self;
         writeln!(f, "{graphs} graphs, {values} values judged in {compared} sets of inputs")?;
-        writeln!(f, "{refused} more sets that the reference refuses, {uncompiled} graphs refused")?;
+        writeln!(f, "{refused} more sets that the reference refuses")?;
         writeln!(f, "{} operators: {operators:?}", operators.len())?;
         write!(f, "{} passes: {rewrites:?}", rewrites.len())
     }

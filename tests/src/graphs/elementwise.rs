@@ -52,9 +52,7 @@ fn binary(d: &mut Draw, x: Id) -> Option<Id> {
     let [a, b] = pair(d, x);
     match d.dice.word("Add Add Add Add Sub Sub Mul Mul Mul Div Div Max Min Mod PRelu") {
         "Mod" => step!(d, "Mod"(a, b) fmod = d.tensor(x).dtype().is_float() || d.dice.flag()),
-        "PRelu" => d
-            .float_of_rank(x, d.tensor(x).shape().len())
-            .and_then(|(x, dtype, shape)| step!(d, "PRelu"(x, d.broadcast(dtype, &shape)))),
+        "PRelu" if !d.tensor(x).dtype().is_float() => None,
         op => step!(d, op(a, b)),
     }
 }

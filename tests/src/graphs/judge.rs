@@ -32,9 +32,11 @@ const SUMMING: &str =
     GlobalLpPool GroupNormalization InstanceNormalization LRN LayerNormalization LpNormalization
     LpPool MatMul MeanVarianceNormalization RMSNormalization ReduceL1 ReduceL2 ReduceLogSum
     ReduceMean ReduceSum ReduceSumSquare";
-const WEIGHING: &str = "Attention GeGLU GridSample Resize SwiGLU";
-/// These use their weights more often than the reference: on the mean apart, or on padding.
-const FOLDING: &str = "BatchNormalization ConvTranspose";
+/// These multiply by an exponential, which in `f32` is zero long before it is in `f64`.
+const GATING: &str = "Attention GeGLU Softmax SwiGLU";
+/// These divide by a sum, so that its overflow may leave a finite result.
+const DIVIDING: &str = "Attention GroupNormalization InstanceNormalization LRN LayerNormalization
+    LpNormalization MeanVarianceNormalization RMSNormalization";
 const QUANTIZERS: &str = "DynamicQuantizeLinear QLinearConv QLinearMatMul QuantizeLinear";
 const JUMPS: &str = "ArgMax ArgMin Cast CastLike Ceil Equal Floor Greater GreaterOrEqual Hardmax
     Less LessOrEqual Mod NonZero Round Shrink Sign ThresholdedRelu TopK";
@@ -45,6 +47,8 @@ const SLACK: f64 = 16.0;
 /// What a sum may be off by besides, for each square root of its operand's elements.
 const DRIFT: f64 = 2.0;
 const TRIALS: usize = 8;
+/// A Winograd convolution computes a tile with larger results directly.
+const LARGEST_MIXED: f64 = 2e19;
 
 fn among(words: &str, op: &str) -> bool {
     words.split_whitespace().any(|word| word == op)
@@ -165,11 +169,16 @@ impl Judge<'_> {
                     || (wants[i].is_finite() && (gots[i] - wants[i]).abs() <= slack(i))
             };
             off.retain(|&i| !near(i));
-            if self.may_overflow(&region, known) {
-                off.clear();
+            if region.iter().any(|step| among(GATING, step.op)) {
+                off.retain(|&i| !(wants[i].is_infinite() && gots[i].is_nan()));
             }
-            if self.spreads_nan(&region, known) {
-                off.retain(|&i| gots[i].is_finite() && wants[i].is_finite() && region.len() == 1);
+            if !off.is_empty()
+                && let Some(tainted) = self.tainted(&region, known)
+            {
+                let tainted = tainted[position].to_f64();
+                let may_hide = region.len() > 1 || among(DIVIDING, step.op);
+                let is_reached = |i: usize| tainted.get(i).is_none_or(|&x| x != wants[i]);
+                off.retain(|&i| !(is_reached(i) && (may_hide || !gots[i].is_finite())));
             }
             let mut dice = Dice::new(0);
             for _ in 0..TRIALS {
@@ -214,17 +223,21 @@ impl Judge<'_> {
         reads.map(|id| self.value(known, id)).filter(|operand| operand.dtype().is_float())
     }
 
-    /// Whether a square, or a part of a sum or a product, may leave the range that it is kept in.
-    fn may_overflow(&self, region: &[&Step], known: &HashMap<Id, Tensor>) -> bool {
-        let bound = |x: &Tensor| if x.dtype() == DType::F64 { f64::MAX } else { f32::MAX.into() };
-        let squares = |x: Tensor| largest(&x.to_f64()).powi(2) * x.len() as f64 > bound(&x);
-        let product = |x: Tensor| {
-            let factors =
-                x.to_f64().into_iter().map(f64::abs).filter(|x| x.is_normal() && *x > 1.0);
-            factors.product::<f64>() > bound(&x)
-        };
-        self.operands(region, SUMMING, known).any(squares)
-            || self.operands(region, "ReduceProd", known).any(product)
+    /// The outputs of the last step, with NaN for each operand so large that its square or a sum of
+    /// such may overflow on the way. So they change just where that may show. `None` if there is none.
+    fn tainted(&self, region: &[&Step], known: &HashMap<Id, Tensor>) -> Option<Vec<Tensor>> {
+        let mut any = false;
+        let outputs = self.altered(region, known, |step, _, operand| {
+            let most = if operand.dtype() == DType::F64 { f64::MAX } else { f32::MAX.into() };
+            let bound = (most / operand.len() as f64).sqrt();
+            let sums = among(SUMMING, step.op) || step.op == "ReduceProd";
+            mapped(operand, |x| {
+                let is_huge = sums && x.is_finite() && x.abs() > bound;
+                any |= is_huge;
+                if is_huge { f64::NAN } else { x }
+            })
+        });
+        outputs.filter(|_| any)
     }
 
     /// The size below which errors count as absolute.
@@ -232,28 +245,18 @@ impl Judge<'_> {
         let floats = self.operands(region, COMPOSITE, known);
         let of_operands = floats.map(|operand| largest(&operand.to_f64())).reduce(f64::max);
         match of_operands {
-            _ if self.mixes_pixels(region) => 8.0 * largest(wants),
+            _ if self.mixes_pixels(region) => {
+                let mixed = wants.iter().copied().filter(|x| x.abs() < LARGEST_MIXED);
+                8.0 * largest(&mixed.collect::<Vec<_>>())
+            }
             Some(operands) => operands.max(largest(wants)),
             None => 1.0,
         }
     }
 
-    /// Winograd's transforms mix a tile's pixels, and with them their errors and their NaNs.
+    /// Winograd's transforms mix a tile's pixels, and with them their errors.
     fn mixes_pixels(&self, region: &[&Step]) -> bool {
         self.winograd && region.iter().any(|step| among("Conv ConvTranspose If Loop Scan", step.op))
-    }
-
-    /// Whether an operand that is not finite meets a weight that may or may not count as zero.
-    fn spreads_nan(&self, region: &[&Step], known: &HashMap<Id, Tensor>) -> bool {
-        let attends = region.len() > 1 && region.iter().any(|step| step.op == "Softmax");
-        let weighs = |step: &&&Step| {
-            among(WEIGHING, step.op) || attends && step.op == "MatMul" || self.mixes_pixels(&[step])
-        };
-        let folding = region.iter().filter(|step| among(FOLDING, step.op));
-        let weights = folding.flat_map(|step| step.inputs[1..].iter().flatten().copied());
-        let mut operands =
-            region.iter().filter(weighs).flat_map(|step| step.reads()).chain(weights);
-        operands.any(|id| self.value(known, id).to_f64().iter().any(|x| !x.is_finite()))
     }
 
     /// The outputs of the last step, when the operands of every step are moved a little.
@@ -264,24 +267,36 @@ impl Judge<'_> {
         known: &HashMap<Id, Tensor>,
         dice: &mut Dice,
     ) -> Option<Vec<Tensor>> {
+        self.altered(region, known, |step, id, operand| {
+            // Exponents and the like mean something else once they are moved.
+            if self.case.values[id].kind == Kind::Constant && among("Pow Resize", step.op) {
+                return operand.clone();
+            }
+            mapped(operand, |x| x * (1.0 + NUDGE * unit * dice.range(-1.0..=1.0)))
+        })
+    }
+
+    /// The outputs of the last step, when each step sees what `alter` makes of its float operands.
+    fn altered(
+        &self,
+        region: &[&Step],
+        known: &HashMap<Id, Tensor>,
+        mut alter: impl FnMut(&Step, Id, &Tensor) -> Tensor,
+    ) -> Option<Vec<Tensor>> {
         let (mut known, mut outputs) = (known.clone(), Vec::new());
         for step in region {
-            let operand = |id: Id| {
-                let tensor = self.value(&known, id);
-                // Exponents and the like mean something else once they are moved.
-                let is_setting =
-                    self.case.values[id].kind == Kind::Constant && among("Pow Resize", step.op);
-                if is_setting || !tensor.dtype().is_float() {
-                    return tensor;
-                }
-                let mut elements = tensor.to_f64().into_iter();
-                filled(tensor.dtype(), tensor.shape(), || {
-                    elements.next().unwrap_or(0.0) * (1.0 + NUDGE * unit * dice.range(-1.0..=1.0))
-                })
+            let operand = |id: Id| match self.value(&known, id) {
+                tensor if tensor.dtype().is_float() => alter(step, id, &tensor),
+                tensor => tensor,
             };
             outputs = self.case.evaluate(step, operand).ok()?;
             known.extend(step.outputs.iter().copied().zip(outputs.iter().cloned()));
         }
         Some(outputs)
     }
+}
+
+fn mapped(tensor: &Tensor, mut function: impl FnMut(f64) -> f64) -> Tensor {
+    let mut elements = tensor.to_f64().into_iter();
+    filled(tensor.dtype(), tensor.shape(), || function(elements.next().unwrap_or(0.0)))
 }

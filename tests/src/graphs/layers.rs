@@ -121,8 +121,18 @@ fn wide_conv(d: &mut Draw, _: Id) -> Option<Id> {
 
 fn pool(d: &mut Draw, x: Id) -> Option<Id> {
     let (x, _, shape) = image(d, x)?;
-    let Window { kernel, strides, dilations, pads } = Window::draw(d, shape.len() - 2);
-    let ceil = d.dice.chance(0.3);
+    let Window { mut kernel, mut strides, dilations, mut pads } = Window::draw(d, shape.len() - 2);
+    let mut ceil = d.dice.chance(0.3);
+    // A window that is mostly padding.
+    if !d.large && d.dice.chance(0.2) {
+        let (axis, size) = (d.dice.index(kernel.len())?, d.dice.range(17..=70));
+        (kernel[axis], strides[axis], ceil) = (size, d.dice.pick(&[1, 7, size]), d.dice.flag());
+        (pads[axis], pads[kernel.len() + axis]) = (d.dice.range(0..=size - 1), size / 2);
+    }
+    if d.dice.chance(0.15) {
+        let (op, padding) = (d.dice.word("MaxPool AveragePool"), d.dice.word("SAME_LOWER VALID"));
+        return step!(d, op(x) kernel_shape = kernel, strides = strides, auto_pad = padding, ceil_mode = ceil);
+    }
     match d
         .dice
         .word("MaxPool MaxPool AveragePool LpPool GlobalAveragePool GlobalMaxPool GlobalLpPool")

@@ -41,11 +41,6 @@ fn test(seed: u64, tally: &mut Tally) -> Result<(), String> {
         })
     };
     let Err(fault) = check(&case, tally) else { return Ok(()) };
-    // As when a loop grows the heads of attention.
-    if fault.contains("found one that only the run can tell") {
-        tally.uncompiled += 1;
-        return Ok(());
-    }
     let (case, fault) =
         shrink::shrink(case, fault, |case| check(case, &mut Tally::default()).err());
     Err(format!("{fault}\n{setup:?}\n{case}"))

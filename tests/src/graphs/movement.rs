@@ -56,7 +56,13 @@ fn reshape(d: &mut Draw, x: Id) -> Option<Id> {
 /// Permutes the sizes alone, by way of `Shape`.
 fn reshape_like(d: &mut Draw, x: Id) -> Option<Id> {
     let order = d.dice.permutation(d.tensor(x).shape().len());
-    let target = step!(d, "Gather"(step!(d, "Shape"(x))?, d.sizes(&order)))?;
+    let mut target = step!(d, "Gather"(step!(d, "Shape"(x))?, d.sizes(&order)))?;
+    // One entry turns out to be 0 or -1.
+    if d.dice.chance(0.3) {
+        let (axis, mut less) = (d.dice.index(order.len())?, vec![0; order.len()]);
+        less[axis] = d.tensor(x).shape()[order[axis]] + d.dice.range(0..=1);
+        target = step!(d, "Sub"(target, d.sizes(&less)))?;
+    }
     step!(d, "Reshape"(x, target) allowzero = d.dice.flag())
 }
 

@@ -25,6 +25,18 @@ fn save<const N: usize>(folder: &Folder, file: &str, tensors: [(&str, Tensor); N
 }
 
 #[test]
+fn a_name_that_numpy_made_up_counts_only_if_an_input_has_it() {
+    let (folder, mut graph) = (Folder::new(), GraphBuilder::new());
+    let [a, b] = ["arr_1", "x"].map(|name| graph.input(name, DType::F32, [1]));
+    let y = graph.op("Sub", [a, b]);
+    folder.write("sub.onnx", graph.finish([("y", y)]).unwrap().to_onnx());
+    let number = |x: f32| Tensor::vector(vec![x]);
+    save(&folder, "in.npz", [("arr_0", number(1.0)), ("arr_1", number(5.0))]);
+    folder.run("run sub.onnx --input in.npz --output y.npz").exits(0);
+    assert_eq!(Tensors::read(folder.path("y.npz")).unwrap().tensors(), [number(4.0)]);
+}
+
+#[test]
 fn inputs_come_by_key_by_name_or_in_order() {
     let folder = folder();
     let both = || [("ids", Tensor::vector(vec![2i32, 0])), ("table", table_of_three())];

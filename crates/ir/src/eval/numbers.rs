@@ -20,6 +20,11 @@ pub fn evaluate(op: &Op, operands: &[&Tensor], dtype: DType, shape: &[usize]) ->
         {
             Ok(Tensor::new(shape, singles(*func, &full(a)?.elements()?, &full(b)?.elements()?))?)
         }
+        (Op::Mean(_), [x]) if x.is_empty() => full(&Tensor::scalar(f64::NAN).cast(dtype)),
+        (Op::Mean(axes), [x]) => {
+            let (elements, width) = lanes::<f64>(x, axes)?;
+            f64::write(elements.chunks_exact(width).map(mean).collect(), dtype, shape)
+        }
         (&Op::Softmax(axis), [x]) => rewrite_lanes(x, &[axis], &|lane| {
             let peak = lane.iter().copied().fold(f64::NEG_INFINITY, f64::max);
             lane.iter_mut().for_each(|x| *x = (*x - peak).exp());
@@ -28,7 +33,7 @@ pub fn evaluate(op: &Op, operands: &[&Tensor], dtype: DType, shape: &[usize]) ->
         }),
         (Op::Normalize { axes, center, epsilon }, [x]) => rewrite_lanes(x, axes, &|lane| {
             let len = lane.len() as f64;
-            let mean = if *center { lane.iter().sum::<f64>() / len } else { 0.0 };
+            let mean = if *center { mean(lane) } else { 0.0 };
             let variance = lane.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / len;
             let deviation = (variance + f64::from(*epsilon)).sqrt();
             lane.iter_mut().for_each(|x| *x = (*x - mean) / deviation);
@@ -43,6 +48,12 @@ pub fn evaluate(op: &Op, operands: &[&Tensor], dtype: DType, shape: &[usize]) ->
         (_, [x, ..]) if x.dtype().is_float() => compute::<f64>(op, operands, dtype, shape),
         _ => compute::<i128>(op, operands, dtype, shape),
     }
+}
+
+/// As [`Op::Mean`], of at least one element.
+fn mean(lane: &[f64]) -> f64 {
+    let is_flat = lane.iter().all(|&x| x == lane[0]);
+    if is_flat { lane[0] } else { lane.iter().sum::<f64>() / lane.len() as f64 }
 }
 
 /// The arithmetic that is done on weights.

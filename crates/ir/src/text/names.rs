@@ -67,6 +67,7 @@ impl Op {
             Self::Update(Update::Append(_)) => "append",
             Self::Update(Update::Rows(_)) => "update_rows",
             Self::Reduce(..) => "reduce",
+            Self::Mean(_) => "mean",
             Self::Softmax(_) => "softmax",
             Self::Normalize { .. } => "normalize",
             Self::MatMul { .. } => "matmul",

@@ -107,6 +107,7 @@ fn op(s: &mut Scanner, kind: &str, declared: Option<&Type>) -> Parsed<Op> {
         "append" => Op::Update(Update::Append(s.literal()?)),
         "update_rows" => Op::Update(Update::Rows(s.after("with", reduction)?)),
         "reduce" => Op::Reduce(reduction(s)?, axes(s)?),
+        "mean" => Op::Mean(axes(s)?),
         "softmax" => Op::Softmax(s.literal()?),
         "normalize" => Op::Normalize {
             axes: axes(s)?,

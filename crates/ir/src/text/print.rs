@@ -107,6 +107,7 @@ fn write_parameters(f: &mut Formatter<'_>, op: &Op) -> fmt::Result {
         Op::Pad(amounts) => write!(f, " {}", pads(amounts)),
         Op::Scatter(Some(reduction)) => write!(f, " with {}", reduction.name()),
         Op::Reduce(reduction, axes) => write!(f, " {} {}", reduction.name(), list(axes)),
+        Op::Mean(axes) => write!(f, " {}", list(axes)),
         Op::Normalize { axes, center, epsilon } => {
             write!(f, " {} epsilon {epsilon:?}{}", list(axes), flag("center", *center))
         }

@@ -163,10 +163,28 @@ impl<'a> Value<'a> {
         self.reduce(Reduction::Sum, axes)
     }
 
+    /// That of integers is rounded towards zero, and does not wrap on the way.
     pub fn mean(self, axes: &[impl Axis]) -> Result<Self> {
-        let shape = self.shape();
-        let count: Dim = self.axes(axes)?.into_iter().map(|axis| &shape[axis]).product();
-        self.widened(|x| x.sum(axes)?.div(count))
+        let (mut axes, shape) = (self.axes(axes)?, self.shape());
+        axes.sort_unstable();
+        let count: Dim = axes.iter().map(|&axis| &shape[axis]).product();
+        match self.dtype() {
+            _ if axes.is_empty() => Ok(self),
+            dtype if dtype.is_float() => self.widened(|x| x.apply(Op::Mean(axes))),
+            DType::I64 | DType::U64 => self.mean_of_longs(&axes, &count),
+            dtype => self.indices()?.sum(&axes)?.div(count)?.cast(dtype),
+        }
+    }
+
+    /// No dtype holds the sum of 64-bit integers, so quotients and remainders are summed apart.
+    fn mean_of_longs(self, axes: &[usize], count: &Dim) -> Result<Self> {
+        let remainders = self.rem(count)?.sum(axes)?;
+        let whole = self.div(count)?.sum(axes)?.add(remainders.div(count)?)?;
+        // The mean is `whole + left / count`, which is nearer to zero where their signs differ.
+        let left = remainders.rem(count)?;
+        let too_high = whole.greater(0)?.and(left.less(0)?)?.cast(self.dtype())?;
+        let too_low = whole.less(0)?.and(left.greater(0)?)?.cast(self.dtype())?;
+        whole.sub(too_high)?.add(too_low)
     }
 
     /// The i64 position of the first, or the last, greatest or least element. NaN beats numbers.

@@ -113,6 +113,27 @@ impl Value<'_> {
         self.followed().is_some_and(|dims| dims.iter().all(|dim| dim.bounds().0 >= 0))
     }
 
+    /// Whether it is computed from constants alone, none of which has a NaN or an infinity.
+    pub fn is_from_finite_constants(self) -> bool {
+        let (mut stack, mut seen) = (vec![self.place], HashSet::new());
+        while let Some(place) = stack.pop() {
+            let sources = self.builder.sources(place);
+            let is_sound =
+                self.builder.scope(place.depth, |scope| match &scope.graph[place.id].op {
+                    Op::Constant(tensor) => {
+                        tensor.load().is_ok_and(|x| x.to_f64().iter().all(|x| x.is_finite()))
+                    }
+                    Op::Input(_) => !sources.is_empty(),
+                    op => op.results().is_none(),
+                });
+            if !is_sound {
+                return false;
+            }
+            stack.extend(sources.into_iter().filter(|&source| seen.insert(source)));
+        }
+        true
+    }
+
     /// Its one element, if that is a whole constant, or a known integer that was cast to a float.
     pub fn whole(self) -> Option<Dim> {
         if let Some(tensor) = self.known() {
@@ -231,6 +252,25 @@ impl Builder {
             None if self.follows_from_sizes(dim) => Err(Cause::Undecided(dim.clone()).into()),
             None => self.fixed_size(dim),
         }
+    }
+
+    /// As [`Self::decided`], but `None` where the inputs' sizes do not tell.
+    pub fn decided_by_sizes(&self, dim: &Dim) -> Result<Option<usize>> {
+        let tells = dim.as_const().is_some() || self.follows_from_sizes(dim);
+        tells.then(|| self.decided(dim)).transpose()
+    }
+
+    /// For an expression that is nearly always at least `least`, and means something else below.
+    /// Gives it back, and leaves inputs that make it less to another program; in that one, it gives
+    /// the constant. `None` where the inputs' sizes do not tell.
+    pub fn presume_at_least(&self, dim: &Dim, least: i64) -> Option<Dim> {
+        let margin = dim - least;
+        match self.assumed.get(&margin) {
+            Some(&value @ ..0) => return Some(Dim::from(value) + least),
+            _ if !self.follows_from_sizes(dim) => return None,
+            _ => self.presumed.borrow_mut().insert(margin),
+        };
+        Some(dim.clone())
     }
 
     fn follows_from_sizes(&self, dim: &Dim) -> bool {

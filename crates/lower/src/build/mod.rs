@@ -61,6 +61,8 @@ pub(crate) struct Builder {
     fed: Vec<usize>,
     input_symbols: BTreeSet<Symbol>,
     assumed: HashMap<Dim, i64>,
+    /// As [`Lowered::presumed`](crate::Lowered::presumed).
+    pub presumed: RefCell<BTreeSet<Dim>>,
     handle: Cell<Option<Handle>>,
     nodes_made: Cell<usize>,
     symbols_made: Cell<usize>,
@@ -85,7 +87,7 @@ impl Builder {
             }
         }
         let scopes = RefCell::new(vec![Scope::default()]);
-        let (handle, nodes_made, symbols_made, sequences_made) = Default::default();
+        let (presumed, handle, nodes_made, symbols_made, sequences_made) = Default::default();
         let assumed = assumed.iter().cloned().collect();
         Self {
             limits,
@@ -93,6 +95,7 @@ impl Builder {
             fed,
             input_symbols,
             assumed,
+            presumed,
             handle,
             nodes_made,
             symbols_made,

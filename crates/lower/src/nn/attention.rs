@@ -41,8 +41,23 @@ fn group_size(many: usize, few: usize) -> Result<usize> {
     Ok(many / few)
 }
 
-fn default_scale(cx: Cx, head_size: &Dim) -> Result<f64> {
-    Ok((cx.decided(head_size)? as f64).sqrt().recip())
+/// The size as a constant, which the passes need, unless only the run can tell it.
+fn constant_if_possible(cx: Cx, size: Dim) -> Result<Dim> {
+    Ok(cx.decided_by_sizes(&size)?.map_or(size, Dim::from))
+}
+
+/// `x / sqrt(head_size)`.
+fn scale_by_default<'a>(cx: Cx<'a>, x: Value<'a>, head_size: &Dim) -> Result<Value<'a>> {
+    match cx.decided_by_sizes(head_size)? {
+        Some(size) => x.mul((size as f64).sqrt().recip()),
+        None => x.div(cx.scalar(x.dtype(), head_size)?.sqrt()?),
+    }
+}
+
+/// The softmax over the last axis, with zeros for a row that is all minus infinity.
+fn safe_softmax(x: Value) -> Result<Value> {
+    let sees_a_key = x.equal(f64::NEG_INFINITY)?.not()?.reduce(Reduction::Max, &[-1])?;
+    sees_a_key.not()?.select(0, x.softmax(-1)?)
 }
 
 fn attention<'a>(cx: Cx<'a>) -> Result<Vec<Value<'a>>> {
@@ -51,23 +66,25 @@ fn attention<'a>(cx: Cx<'a>) -> Result<Vec<Value<'a>>> {
     let dtype = q.dtype();
     let (k, v) = (by_head(cx, key, "kv_num_heads")?, by_head(cx, value, "kv_num_heads")?);
     let [batch, heads, queries, size] = q.shape_n()?;
-    let heads = Dim::from(cx.decided(&heads)?);
+    let heads = constant_if_possible(cx, heads)?;
     let q = q.conform(&[batch.clone(), heads.clone(), queries.clone(), size.clone()])?;
-    let (shared, new) = (cx.decided(&k.dim(1)?)?, k.dim(2)?);
+    let (shared, new) = (constant_if_possible(cx, k.dim(1)?)?, k.dim(2)?);
     let (past_key, past_value) = (cx.optional(4)?, cx.optional(5)?);
     let paired = past_key.is_some() == past_value.is_some();
     ensure(paired, "past keys and values together", [past_key, past_value])?;
     let past = past_key.map_or(Ok(Dim::ZERO), |keys| keys.dim(2))?;
     let present = |old: Option<_>, x: Value<'a>, size: Dim| {
-        let shape = |len: &Dim| [batch.clone(), shared.into(), len.clone(), size.clone()];
+        let shape = |len: &Dim| [batch.clone(), shared.clone(), len.clone(), size.clone()];
         let old = old.map(|old| Value::conform(old, &shape(&past))).transpose()?;
         cx.concat(&old.into_iter().chain([x.conform(&shape(&new))?]).collect::<Vec<_>>(), 2)
     };
     let keys = present(past_key, k, size.clone())?;
     let values = present(past_value, v, v.dim(3)?)?;
-    let group = group_size(cx.fixed_size(&heads)?, shared)?;
+    let group = heads.div_floor(&shared);
+    cx.check("the number of heads of keys", &shared, Relation::AtLeast, 1)?;
+    cx.check("the number of heads of queries", &heads, Relation::Equal, &group * &shared)?;
     let for_each_head = |x: Value<'a>| {
-        repeat_each(x.cast(dtype)?, &[(1, group)])?.conform(&[
+        repeat_each(x.cast(dtype)?, &[(1, group.clone())])?.conform(&[
             batch.clone(),
             heads.clone(),
             &past + &new,
@@ -75,9 +92,11 @@ fn attention<'a>(cx: Cx<'a>) -> Result<Vec<Value<'a>>> {
         ])
     };
 
-    let scale =
-        cx.attr::<f32>("scale")?.map_or_else(|| default_scale(cx, &size), |x| Ok(x.into()))?;
-    let scores = q.matmul(for_each_head(keys)?.t()?)?.mul(scale)?;
+    let products = q.matmul(for_each_head(keys)?.t()?)?;
+    let scores = match cx.attr::<f32>("scale")? {
+        Some(scale) => products.mul(scale)?,
+        None => scale_by_default(cx, products, &size)?,
+    };
     let cap = cx.float("softcap", 0.0)?;
     let capped = if cap > 0.0 { scores.div(cap)?.tanh()?.mul(cap)? } else { scores };
     let bias = Bias::read(
@@ -88,7 +107,8 @@ fn attention<'a>(cx: Cx<'a>) -> Result<Vec<Value<'a>>> {
     )?;
     let biased = bias.sum.map_or(Ok(capped), |bias| capped.add(bias))?;
     let precision = dtype_attribute(cx, "softmax_precision")?.unwrap_or(dtype);
-    let weights = biased.cast(precision)?.softmax(3)?.cast(dtype)?;
+    let logits = biased.cast(precision)?;
+    let weights = if cap > 0.0 { logits.softmax(3) } else { safe_softmax(logits) }?.cast(dtype)?;
     let y = bias.zero_blind_rows(weights.matmul(for_each_head(values)?)?)?;
 
     let mut outputs = vec![join_heads(y, query)?.cast(query.dtype())?, keys, values];
@@ -260,11 +280,12 @@ fn linear_attention<'a>(cx: Cx<'a>) -> Result<Vec<Value<'a>>> {
         Ok(Step { condition: None, carried: vec![state], scanned })
     };
     let results = scan(cx, &len, &sequences, &[past.widen()?.cast(q.dtype())?], || Ok(step))?;
-    let scale = match cx.float("scale", 0.0)? {
-        0.0 => default_scale(cx, &size)?,
-        scale => scale.into(),
+    let y = results[1].move_axis(1, 0)?.merge_axes(2..5)?;
+    let y = match cx.float("scale", 0.0)? {
+        0.0 => scale_by_default(cx, y, &size)?,
+        scale => y.mul(scale)?,
     };
-    let y = results[1].move_axis(1, 0)?.merge_axes(2..5)?.mul(scale)?.cast(query.dtype())?;
+    let y = y.cast(query.dtype())?;
     let states = results.get(2).map(|states| states.move_axis(1, 0)?.cast(past.dtype()));
     [Ok(y), results[0].cast(past.dtype())].into_iter().chain(states).collect()
 }

@@ -48,7 +48,9 @@ fn conv_transpose(cx: Cx) -> Result<Value> {
     let weights = weights.widen()?.split_axis(0, &by_group)?;
 
     let even = |w: &Window| w.stride == 1 || (w.dilation == 1 && w.size.is_multiple_of(w.stride));
-    let whole = match windows.iter().all(even) {
+    // The phases multiply padding by the weights, which an infinite one would turn into NaN.
+    let pads = windows.iter().any(|window| window.size > window.stride);
+    let whole = match windows.iter().all(even) && (!pads || weights.is_from_finite_constants()) {
         true => by_phases(wide, weights, &windows, groups)?,
         false => by_patches(wide, weights, &windows)?,
     };

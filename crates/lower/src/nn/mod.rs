@@ -50,15 +50,16 @@ fn per_channel<'a>(vector: Value<'a>, x: Value) -> Result<Value<'a>> {
 }
 
 /// Repeats each element in place, given some distinct axes and a count for each.
-fn repeat_each<'a>(x: Value<'a>, counts: &[(usize, usize)]) -> Result<Value<'a>> {
+fn repeat_each<'a>(x: Value<'a>, counts: &[(usize, impl Into<Dim> + Clone)]) -> Result<Value<'a>> {
     let (mut spaced, mut expanded, mut merged) = (Vec::new(), Vec::new(), x.shape());
     for (axis, size) in merged.iter_mut().enumerate() {
         spaced.push(size.clone());
         expanded.push(size.clone());
-        if let Some(&(_, count)) = counts.iter().find(|pair| pair.0 == axis && pair.1 != 1) {
+        let count = counts.iter().find(|pair| pair.0 == axis).map(|pair| pair.1.clone().into());
+        if let Some(count) = count.filter(|count| *count != Dim::ONE) {
+            *size = &*size * &count;
             spaced.push(Dim::ONE);
-            expanded.push(count.into());
-            *size = &*size * count;
+            expanded.push(count);
         }
     }
     x.reshape(&spaced)?.expand(&expanded)?.reshape(&merged)

@@ -66,7 +66,12 @@ fn batch_norm(cx: Cx) -> Result<Vec<Value>> {
     let [mean, variance] = statistics;
     let scale = fit(gain)?.div(variance.add(epsilon(cx)?)?.sqrt()?)?;
     let shift = fit(bias)?.sub(mean.mul(scale)?)?;
-    Ok([vec![wide.mul(scale)?.add(shift)?.cast(x.dtype())?], running].concat())
+    // Scaling `x` and the mean apart saves a step, but takes one infinity from another.
+    let y = match shift.known().is_some_and(|shift| shift.to_f64().iter().all(|x| x.is_finite())) {
+        true => wide.mul(scale)?.add(shift)?,
+        false => wide.sub(mean)?.mul(scale)?.add(fit(bias)?)?,
+    };
+    Ok([vec![y.cast(x.dtype())?], running].concat())
 }
 
 fn instance_norm(cx: Cx) -> Result<Value> {

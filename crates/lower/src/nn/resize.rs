@@ -280,9 +280,13 @@ impl Method {
 
         let (axis, indices, weights) =
             (stretch.axis, stretch.indices(positions)?, weights.cast(x.dtype())?);
+        let none_is_zero = weights.known().is_some_and(|weights| !weights.to_f64().contains(&0.0));
         let weighed = |indices: Value<'a>, weights: Value<'a>| {
             let shape = [weights.shape(), vec![Dim::ONE; x.rank() - axis - 1]].concat();
-            x.gather(axis, indices)?.mul(weights.reshape(&shape)?)
+            let weights = weights.reshape(&shape)?;
+            let terms = x.gather(axis, indices)?.mul(weights)?;
+            // An element with no weight has no say, even if it is NaN or infinite.
+            if none_is_zero { Ok(terms) } else { weights.equal(0)?.select(-0.0, terms) }
         };
         let Some(taps @ 1..=MOST_SEPARATE_TAPS) = indices.dim(1)?.as_usize() else {
             return weighed(indices, weights)?.sum(&[axis + 1])?.squeeze(&[axis + 1]);

@@ -3,7 +3,7 @@
 use itertools::izip;
 use pellucid_ir::Window;
 
-use crate::build::Operand;
+use crate::build::{Builder, Operand};
 use crate::prelude::*;
 
 /// A window's way along one axis.
@@ -32,6 +32,23 @@ impl Slide {
         }
         let reach = covered(self.window, &count) - len - before;
         Self { pad: (before.clone(), after.maximum(&reach)), count, ..self }
+    }
+
+    /// For each position, the i64 coordinate in the image of the window's first element.
+    pub fn starts<'a>(&self, builder: &'a Builder) -> Result<Value<'a>> {
+        builder.iota(&self.count)?.mul(self.window.stride)?.sub(&self.pad.0)
+    }
+
+    /// For each position, the first and the end of the window's elements that lie in `low..high`.
+    pub fn taps_within<'a>(
+        &self,
+        builder: &'a Builder,
+        low: &Dim,
+        high: &Dim,
+    ) -> Result<[Value<'a>; 2]> {
+        let (starts, Window { size, dilation, .. }) = (self.starts(builder)?, self.window);
+        let taps_below = |bound| starts.rsub(bound)?.max(0)?.add(dilation - 1)?.div(dilation);
+        Ok([taps_below(low)?, taps_below(high)?.min(size)?])
     }
 }
 

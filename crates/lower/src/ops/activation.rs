@@ -68,7 +68,7 @@ fn softplus(x: Value) -> Result<Value> {
 
 fn parametric_relu(cx: Cx) -> Result<Value> {
     let [x, slope] = cx.inputs()?;
-    x.less(0)?.select(x.mul(slope.broadcastable(&x.shape())?)?, x)
+    x.less(0)?.select(x.mul(slope)?, x)
 }
 
 fn shrink(cx: Cx) -> Result<Value> {

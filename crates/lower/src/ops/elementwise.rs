@@ -165,11 +165,29 @@ fn power(cx: Cx) -> Result<Value> {
     let [base, exponent] = cx.inputs()?;
     let common = match (base.dtype(), exponent.dtype()) {
         (a, b) if a == b => a,
+        (a, DType::U64) if a.is_integer() => DType::U64,
         (a, b) if a.is_integer() && b.is_integer() => DType::I64,
+        (_, b) if b.is_integer() && !fits_f32(exponent) => return whole_power(base, exponent),
         (DType::F16 | DType::BF16 | DType::F32, b) if b != DType::F64 => DType::F32,
         _ => DType::F64,
     };
     base.cast(common)?.pow(exponent.cast(common)?)?.cast(base.dtype())
+}
+
+/// Whether an f32 is certain to hold each of these integers.
+fn fits_f32(integers: Value) -> bool {
+    let is_small = |x: &f64| x.abs() <= f64::from(1 << f32::MANTISSA_DIGITS);
+    integers.dtype().size() <= 2
+        || integers.known().is_some_and(|x| x.to_f64().iter().all(is_small))
+}
+
+/// A float to an integer power. Even an f64 loses the exponent's last bit, which gives the sign.
+fn whole_power<'a>(base: Value<'a>, exponent: Value<'a>) -> Result<Value<'a>> {
+    let wide = base.cast(DType::F64)?;
+    let magnitude = wide.abs()?.pow(exponent.cast(DType::F64)?)?;
+    let has_minus = wide.unary(Func::Bitcast(DType::I64))?.less(0)?;
+    let is_negative = has_minus.and(exponent.and(1)?.equal(1)?)?;
+    is_negative.select(magnitude.neg()?, magnitude)?.cast(base.dtype())
 }
 
 fn sign(cx: Cx) -> Result<Value> {

@@ -21,7 +21,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("ReduceMax", 1, |cx| reduce(cx, |x, axes| x.reduce(Reduction::Max, axes))),
     one("ReduceMean", 1, |cx| reduce(cx, |x, axes| x.mean(axes))),
     one("ReduceMin", 1, |cx| reduce(cx, |x, axes| x.reduce(Reduction::Min, axes))),
-    one("ReduceProd", 1, |cx| reduce(cx, |x, axes| x.reduce(Reduction::Product, axes))),
+    one("ReduceProd", 1, |cx| reduce(cx, product)),
     one("ReduceSum", 1, |cx| reduce(cx, |x, axes| x.sum(axes))),
     one("ReduceSumSquare", 1, |cx| reduce(cx, |x, axes| x.mul(x)?.sum(axes))),
     one("Softmax", 1, |cx| along_axis(cx, |x, axis| x.softmax(axis))),
@@ -45,6 +45,12 @@ fn reduce<'a>(
 
 fn keep_dims<'a>(cx: Cx<'a>, reduced: Value<'a>, axes: &[usize]) -> Result<Value<'a>> {
     if cx.flag("keepdims", true)? { Ok(reduced) } else { reduced.squeeze(axes) }
+}
+
+/// Each factor adds its rounding error in any order, so floats are multiplied in f64.
+fn product<'a>(x: Value<'a>, axes: &[usize]) -> Result<Value<'a>> {
+    let wide = if x.dtype().is_float() { x.cast(DType::F64)? } else { x };
+    wide.reduce(Reduction::Product, axes)?.cast(x.dtype())
 }
 
 fn log_sum_exp<'a>(x: Value<'a>, axes: &[usize]) -> Result<Value<'a>> {

@@ -34,15 +34,21 @@ pub(super) fn flatten(x: Value, axis: i64) -> Result<Value> {
 fn reshape(cx: Cx) -> Result<Value> {
     let [x, target] = cx.inputs()?;
     let (from, copies) = (x.shape(), !cx.flag("allowzero", false)?);
-    // An entry that is computed from sizes is meant as a size, whatever it turns out to be.
-    let readable = |entry: Option<Dim>| {
-        entry.filter(|dim| dim.bounds().0 >= 0 || dim.symbols().iter().all(|symbol| !symbol.signed))
+    // An entry that is computed stays an expression only where it cannot turn out to be 0 or -1.
+    let readable = |(axis, entry): (usize, Option<Dim>)| {
+        let (entry, own) = (entry?, from.get(axis));
+        let least = i64::from(copies && own.is_some());
+        let is_size = entry.bounds().0 >= least.into() || own == Some(&entry);
+        match is_size || entry.as_const().is_some() {
+            true => Some(entry),
+            false => cx.presume_at_least(&entry, least),
+        }
     };
     let mut shape = Vec::new();
     let (mut inferred, mut unread) = (None, Vec::new());
     // Copied sizes cancel, so that -1 can be inferred beside a size of 0.
     let (mut total, mut taken) = (from.clone(), Dim::ONE);
-    for (axis, entry) in target.partly()?.into_iter().map(readable).enumerate() {
+    for (axis, entry) in target.partly()?.into_iter().enumerate().map(readable).enumerate() {
         shape.push(Dim::ONE);
         match entry {
             None => unread.push(axis),

@@ -89,15 +89,46 @@ fn empty_axes_and_axes_of_one_element_agree() {
     assert_all(shrink(true), is_harmless);
 }
 
-/// A node may mean nothing in another opset, but it must not mean something else.
+/// Operators to which an opset gave further inputs: that opset, and how many they had before.
+const GAINED_INPUTS: &[(&str, u32, usize)] = &[
+    ("Clip", 11, 1),
+    ("Pad", 11, 1),
+    ("ReduceLogSumExp", 18, 1),
+    ("ReduceMax", 18, 1),
+    ("ReduceMin", 18, 1),
+    ("ReduceSum", 13, 1),
+    ("Resize", 11, 2),
+    ("Slice", 10, 1),
+    ("Split", 13, 1),
+    ("Squeeze", 13, 1),
+    ("TopK", 10, 1),
+    ("Upsample", 9, 1),
+];
+
+/// Whether the node's opset lacks its operator, or some of its inputs.
+fn is_too_new(case: &Case) -> bool {
+    let (node, inputs) = (&case.node, case.inputs.len());
+    let mut operators = pellucid_lower::operators();
+    operators.any(|known| (known.domain, known.name) == node.operator() && node.opset < known.since)
+        || GAINED_INPUTS
+            .iter()
+            .any(|&(op, since, had)| op == node.op && node.opset < since && inputs > had)
+}
+
+/// A node that is too new for an opset may be refused. Any other means what the reference says.
 #[test]
 fn other_opsets_agree() {
-    let cases = iproduct!(valid(), [7, 10, 12, 17, 20]).filter_map(|(mut case, opset)| {
+    let standard = valid().filter(|case| case.node.domain.is_empty());
+    let cases = iproduct!(standard, [7, 10, 12, 17, 20]).filter_map(|(mut case, opset)| {
         let newest = interpret(&case);
         case.node.opset = opset;
         (opset == 7 || interpret(&case) != newest).then_some(case)
     });
-    assert_all(cases.zip(ways().cycle()), is_harmless);
+    let (too_new, others): (Vec<_>, Vec<_>) = cases.partition(is_too_new);
+    assert_all(too_new.into_iter().zip(ways().cycle()), is_harmless);
+    assert_all(others.into_iter().zip(ways().cycle()), |verdict| {
+        matches!(verdict, Verdict::Agrees | Verdict::BothRefuse)
+    });
 }
 
 #[test]

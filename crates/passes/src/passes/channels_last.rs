@@ -21,7 +21,9 @@ fn rule(graph: &Graph, id: NodeId) -> Outcome {
     let followed = match node.op {
         Op::Conv(_) => return Ok(Patch(Edit::Layout(CHANNELS_LAST.into()))),
         Op::Map(_) | Op::Concat(_) => &node.inputs[..],
-        Op::Pad(_) | Op::Reduce(..) | Op::Normalize { .. } | Op::Softmax(_) => &node.inputs[..1],
+        Op::Pad(_) | Op::Reduce(..) | Op::Mean(_) | Op::Normalize { .. } | Op::Softmax(_) => {
+            &node.inputs[..1]
+        }
         Op::Gather(_) if graph[node.inputs[1]].ty.rank() == 1 => &node.inputs[..1],
         _ => return Err(NoMatch),
     };

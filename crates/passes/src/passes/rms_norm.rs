@@ -46,8 +46,11 @@ fn normalize(graph: &Graph, id: NodeId, x: NodeId, radicand: NodeId) -> Outcome 
     Draft::new(graph).finish_with(op, &[x])
 }
 
-/// `x` and the axes of a sum that is divided by the number of its terms.
+/// `x` and the axes of a mean, or of a sum that is divided by the number of its terms.
 pub fn mean(graph: &Graph, id: NodeId) -> Outcome<(NodeId, &[usize])> {
+    if let Op::Mean(axes) = &graph[id].op {
+        return Ok((graph[id].inputs[0], axes));
+    }
     let Op::Map(Func::Div | Func::Mul) = graph[id].op else { return Err(NoMatch) };
     let constant = scaled(graph, id);
     let sum = constant.map_or(graph[id].inputs[0], |(sum, _)| sum);

@@ -1,16 +1,22 @@
+use std::cell::OnceCell;
+
 use pellucid_ir::{Graph, NodeId, Op, Window};
 use pellucid_simd::winograd_tile;
 
 use crate::Declined::{Because, NoMatch};
 use crate::constants::is_finite;
 use crate::pass::{only_if, require};
+use crate::sensitivity::Sensitivity;
 use crate::weights::decoded;
 use crate::{Draft, Outcome, Pass};
 
 pub const PASS: Pass =
-    Pass::new("winograd", "computes 3x3 convolutions with fewer multiplications", rule);
+    Pass::sweeping("winograd", "computes 3x3 convolutions with fewer multiplications", |_| {
+        let sensitivity = OnceCell::new();
+        Box::new(move |graph, id| rule(graph, id, &sensitivity))
+    });
 
-fn rule(graph: &Graph, id: NodeId) -> Outcome {
+fn rule(graph: &Graph, id: NodeId, sensitivity: &OnceCell<Sensitivity>) -> Outcome {
     let node = &graph[id];
     let Op::Conv(conv) = &node.op else { return Err(NoMatch) };
     only_if(conv.windows == [Window { size: 3, stride: 1, dilation: 1 }; 2] && conv.groups == 1)?;
@@ -22,6 +28,7 @@ fn rule(graph: &Graph, id: NodeId) -> Outcome {
     let tile = winograd_tile(shape[1], shape[0], height, width);
     require(tile.is_some(), "the direct algorithm is as fast at these sizes")?;
     require(is_finite(&weights), "a weight is not finite")?;
+    sensitivity.get_or_init(|| Sensitivity::of(graph)).tolerates_noise(id)?;
     let mut conv = conv.clone();
     conv.winograd = tile;
     Draft::new(graph).finish_with(Op::Conv(conv), &node.inputs)

@@ -9,19 +9,14 @@ use crate::fixtures::{compile, difference, waves};
 fn a_bad_input_is_named_by_the_compiled_model_and_by_the_interpreter() {
     let graph = difference();
     let (model, good) = (compile(&graph), waves(&[3, 2], 0));
-    let (doubles, wide, long, flat) =
-        (Array2::<f64>::zeros((3, 2)), waves(&[3, 4], 0), waves(&[1, 2], 0), waves(&[6], 0));
-    let cases: [(&Inputs, _); 7] = [
+    let (doubles, wide, flat) = (Array2::<f64>::zeros((3, 2)), waves(&[3, 4], 0), waves(&[6], 0));
+    let cases: [(&Inputs, _); 6] = [
         (&[("a", &good)], r#"input "b": expected f32[n, 2], found nothing"#),
         (&[("c", &good)], r#"input "c": expected one of the names ["a", "b"], found "c""#),
         (&[("a", &good), ("a", &good)], r#"input "a": expected one tensor, found two"#),
         (&[("a", &good), ("b", &doubles)], r#"input "b": expected f32[n, 2], found f64[3, 2]"#),
         (&[("a", &wide), ("b", &good)], r#"input "a": expected f32[n, 2], found f32[3, 4]"#),
         (&[("a", &flat), ("b", &good)], r#"input "a": expected f32[n, 2], found f32[6]"#),
-        (
-            &[("a", &good), ("b", &long)],
-            r#"input "b": expected f32[n, 2] with n = 3, as in "a", found f32[1, 2]"#,
-        ),
     ];
     for (inputs, message) in cases {
         for error in [model.run(inputs).unwrap_err(), graph.interpret(inputs).unwrap_err()] {

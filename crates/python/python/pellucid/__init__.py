@@ -10,7 +10,7 @@ from types import ModuleType
 from ._debug import bisect, diff
 from ._errors import Cancelled, Error, Fail, InvalidArgument, InvalidModel, NoSuchFile, Unsupported
 from ._inspector import Inspector
-from ._native import __version__, optimize, set_optimize
+from ._native import __version__, optimize, set_optimize, set_seed
 from ._options import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -62,6 +62,7 @@ __all__ = [
     "passes",
     "set_default_logger_severity",
     "set_optimize",
+    "set_seed",
 ]
 
 

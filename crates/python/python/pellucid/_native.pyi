@@ -16,6 +16,7 @@ __all__ = [
     "optimize",
     "passes",
     "set_optimize",
+    "set_seed",
 ]
 __version__: str
 
@@ -24,6 +25,7 @@ _Bounds = tuple[float | None, float | None]
 
 def optimize() -> bool: ...
 def set_optimize(enabled: bool) -> None: ...
+def set_seed(seed: int | None) -> None: ...
 def passes() -> str: ...
 def diff(
     model: Model, feed: _Feed, against: _Feed | StrPath | None, bounds: _Bounds

@@ -143,6 +143,12 @@ fn attention(call: &Call) -> Result<Vec<Tensor>> {
                 &mut y[head * queries * value_width..],
             )?,
         );
+        // A query that sees no key gives zeros, whatever the values are.
+        for (query, bias) in bias.chunks(keys).take(queries).enumerate() {
+            if bias.iter().all(|&bias| bias == MASKED) {
+                y[(head * queries + query) * value_width..][..value_width].fill(0.0);
+            }
+        }
     }
     let mut outputs = vec![join_heads(call, y_shape, &y)?, k, v];
     if call.wants(3) {

@@ -125,10 +125,22 @@ fn modulo(call: &Call) -> Result<Tensor> {
 
 fn power(call: &Call) -> Result<Tensor> {
     let (base, exponent) = (call.input(0)?.dtype(), call.input(1)?.dtype());
-    match base.is_float() || exponent.is_float() {
-        true => zip(call, base, &|x: f64, y| Ok(x.powf(y))),
-        false => zip(call, base, &integer_power),
+    match (base.is_float(), exponent.is_float()) {
+        (_, true) => zip(call, base, &|x: f64, y| Ok(x.powf(y))),
+        (true, false) => whole_power(call),
+        (false, false) => zip(call, base, &integer_power),
     }
+}
+
+/// A float to an integer power, which is odd or even however large it is.
+fn whole_power(call: &Call) -> Result<Tensor> {
+    let (base, exponent) = (call.input(0)?, second_operand(call)?);
+    let shape = common_shape(base.shape(), exponent.shape())?;
+    let mut values: Vec<f64> = call.read_broadcast(base, &shape)?;
+    for (x, n) in values.iter_mut().zip(call.read_broadcast::<i128>(&exponent, &shape)?) {
+        *x = x.abs().powf(n as f64).copysign(if n % 2 == 0 { 1.0 } else { *x });
+    }
+    tensor(base.dtype(), &shape, &values)
 }
 
 fn integer_power(base: i128, exponent: i128) -> Result<i128> {

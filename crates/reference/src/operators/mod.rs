@@ -31,6 +31,7 @@ mod text;
 mod unary;
 mod window;
 
+pub use random::draws_at_random;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 

@@ -7,7 +7,8 @@ use itertools::Itertools;
 use pellucid_ir::Check;
 use pellucid_schedule::{Address, Bind, KernelId, Operand, Receiver, Schedule};
 use pellucid_simd::Isa;
-use pellucid_source::{Handle, Interrupt, Limits, Model, ValueId};
+use pellucid_reference::Interpreter;
+use pellucid_source::{Draws, Handle, Interrupt, Limits, Model, ValueId};
 use pellucid_tensor::{Dim, Element, Symbol, Tensor, TensorView};
 
 use super::cache::{Cache, SavedRows};
@@ -26,6 +27,15 @@ pub(crate) struct Context<'a> {
     /// Whether the run's memory is kept for the next.
     pub keep_memory: bool,
     pub interrupt: Option<&'a Interrupt>,
+    pub draws: Draws,
+}
+
+impl<'a> Context<'a> {
+    /// The reference, with the run's limits, interrupt and draws.
+    pub fn interpreter(&self) -> Interpreter<'a> {
+        let interpreter = Interpreter::new(self.model).limits(*self.limits).draws(self.draws);
+        interpreter.interrupt(self.interrupt.cloned().unwrap_or_default())
+    }
 }
 
 /// Is told of kernels and tapped values. `iteration` counts the enclosing loops, outermost first.

@@ -150,9 +150,8 @@ impl Machine<'_, '_> {
         let mut copies = operands.iter().map(|x| self.to_tensor(&unsafe { self.operand(x) }));
         let inputs = node.inputs.iter().map(|input| input.and_then(|_| copies.next()).transpose());
         let inputs: Vec<Option<Tensor>> = inputs.collect::<Result<_, _>>()?;
-        let (limits, never) = (self.context.limits, Interrupt::default());
-        let interrupt = self.context.interrupt.unwrap_or(&never);
-        let outputs = pellucid_reference::eval_operator_until(node, &inputs, limits, interrupt)?;
+        let interpreter = self.context.interpreter().within(&self.iteration);
+        let outputs = interpreter.eval_operator(node, &inputs)?;
         let dtypes = outputs.iter().map(Tensor::dtype).take(results.len());
         if !dtypes.eq(results.iter().map(|to| to.dtype)) {
             let message = "its results are not of the dtypes that were inferred";

@@ -17,7 +17,8 @@ fn executable(text: &str, carried: &[(usize, usize)]) -> Executable {
 fn run(executable: &Executable, inputs: &[Fed<'_>]) -> Result<Outputs, Error> {
     let (model, limits, pool) = (&Model::default(), &Limits::default(), &*Pool::shared(2));
     let isa = Isa::best(None);
-    let context = Context { model, limits, isa, pool, keep_memory: true, interrupt: None };
+    let draws = Default::default();
+    let context = Context { model, limits, isa, pool, keep_memory: true, interrupt: None, draws };
     executable.run(|index| inputs.get(index).copied(), &context, None)
 }
 

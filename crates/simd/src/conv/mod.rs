@@ -53,8 +53,8 @@ impl ConvShape {
 pub enum ConvAlgorithm {
     /// By the definition.
     Direct,
-    /// Winograd's F(4x4, 3x3) if `tile` is 4, or else F(2x2, 3x3). It rounds differently, and
-    /// spreads a NaN or an infinity over a tile as NaN.
+    /// Winograd's F(4x4, 3x3) if `tile` is 4, or else F(2x2, 3x3). It rounds differently: by the
+    /// size of a tile's pixels, so that an exact zero may come out as noise of either sign.
     Winograd { tile: usize },
 }
 
@@ -144,7 +144,7 @@ impl PackedConv {
             Packed::Direct(matrix) => matrix.bytes(),
             Packed::Compact(matrix) => matrix.k * matrix.n,
             Packed::Depthwise(buffer) => buffer.bytes(),
-            Packed::Winograd(weights) => weights.matrices.bytes(),
+            Packed::Winograd(weights) => weights.bytes(),
         }
     }
 }

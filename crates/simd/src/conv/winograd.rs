@@ -2,6 +2,9 @@
 //!
 //! Weights and overlapping tiles of the input are each transformed to `N` by `N` points. A product
 //! over the channels at each point, transformed back, gives `N - 2` by `N - 2` outputs.
+//!
+//! The transforms mix a tile's pixels, so a NaN, an infinity or a huge number that marks missing
+//! data would spoil outputs that do not depend on it. Such a tile is computed again, directly.
 
 use std::ops::Range;
 
@@ -47,8 +50,16 @@ pub(super) struct Transformed {
     pub matrices: PackedMatrix,
     /// The side of a tile of the output.
     pub tile: usize,
+    /// The weights as they were, in panels as [`direct::stage`] fills them.
+    plain: Buffer,
     /// A pixel of padding, or a bias of nothing.
     zeros: Buffer,
+}
+
+impl Transformed {
+    pub fn bytes(&self) -> usize {
+        self.matrices.bytes() + self.plain.bytes()
+    }
 }
 
 pub(super) unsafe fn pack(
@@ -60,18 +71,19 @@ pub(super) unsafe fn pack(
     let (inputs, outputs, panel) = (shape.in_channels, shape.out_channels, isa.panel());
     let tile = if tile == 4 { 4 } else { 2 };
     let matrices = PackedMatrix::uninit(isa, (tile + 2) * (tile + 2), inputs, outputs, Width::F32)?;
-    let staged = Buffer::on_heap(&[shape.depth(), panel, 4])?;
+    let plain = Buffer::new(&[outputs.div_ceil(panel), shape.depth(), panel, 4])?;
     for (index, first) in (0..outputs).step_by(panel).enumerate() {
-        // SAFETY: `staged` holds a panel of all taps, and each matrix has panel `index`.
+        // SAFETY: `plain` and each matrix have panel `index`.
         unsafe {
-            direct::stage(isa, shape, weights, first, panel.min(outputs - first), staged.start());
+            let staged = plain.start::<f32>().add(first * shape.depth());
+            direct::stage(isa, shape, weights, first, panel.min(outputs - first), staged);
             dispatch!(isa, V => match tile {
-                4 => transform_weights::<V, 6>(staged.start(), &matrices, index),
-                _ => transform_weights::<V, 4>(staged.start(), &matrices, index),
+                4 => transform_weights::<V, 6>(staged, &matrices, index),
+                _ => transform_weights::<V, 4>(staged, &matrices, index),
             });
         }
     }
-    Ok(Transformed { matrices, tile, zeros: Buffer::zeroed(&[inputs.max(outputs), 4])? })
+    Ok(Transformed { matrices, tile, plain, zeros: Buffer::zeroed(&[inputs.max(outputs), 4])? })
 }
 
 unsafe fn transform_weights<V: Vector, const N: usize>(
@@ -224,7 +236,12 @@ pub(super) unsafe fn run(
     let panels = |point, col| weights.matrices.panels(point).from(0, col / isa.panel());
     for tiles in Split::at_most(lines.len() * across, 1, TILES).pieces() {
         let tiles = lines.start * across + tiles.start..lines.start * across + tiles.end;
-        let block = Block { conv, zeros: weights.zeros.start(), tiles: tiles.clone() };
+        let block = Block {
+            conv,
+            plain: weights.plain.start(),
+            zeros: weights.zeros.start(),
+            tiles: tiles.clone(),
+        };
         // SAFETY: the tiles and channels are this task's, and the scratch is sized for them.
         unsafe {
             dispatch!(isa, V => if tile == 4 { block.read::<V, 6>(inputs) } else { block.read::<V, 4>(inputs) });
@@ -264,6 +281,7 @@ pub(super) unsafe fn run(
 /// Consecutive tiles.
 struct Block<'a> {
     conv: &'a Conv<'a>,
+    plain: *const f32,
     zeros: *const f32,
     tiles: Range<usize>,
 }
@@ -346,8 +364,15 @@ impl Block<'_> {
                         }
                         let whole =
                             y + N - 2 <= height && x + N - 2 <= width && col + V::LANES <= cols.end;
+                        // Each pixel of the input is under a corner of the output.
+                        let mut squared_corners = zero;
                         for j in 0..N - 2 {
                             let column = outputs_of::<V, N>(columns[j]);
+                            if j == 0 || j == N - 3 {
+                                for corner in [column[0], column[N - 3]] {
+                                    squared_corners = corner.mul_add(corner, squared_corners);
+                                }
+                            }
                             for i in 0..N - 2 {
                                 let dst = dst.wrapping_add((i * width + j) * channels + col);
                                 let result = clamp(column[i], bounds);
@@ -358,6 +383,62 @@ impl Block<'_> {
                                 }
                             }
                         }
+                        if !squared_corners.sum().is_finite() {
+                            self.write_directly(tile, N - 2, col..cols.end, bias);
+                        }
+                    }
+                }
+            )
+        }
+    }
+
+    /// Computes the first vector of the channels `cols` of a tile of `side`, by the definition.
+    #[cold]
+    #[inline(never)]
+    unsafe fn write_directly<V: Vector>(
+        &self,
+        tile: usize,
+        side: usize,
+        cols: Range<usize>,
+        bias: V,
+    ) {
+        let (conv, panel) = (self.conv, 2 * V::LANES);
+        let ConvOperands { out_size: [height, width], bounds, out, .. } = conv.operands;
+        let [image, top, left] = self.corner(tile, side);
+        let in_panel = cols.start % panel;
+        // SAFETY: each source is a whole pixel or zeros, `plain` has the whole panel of these
+        // channels, and stores stop at the image's edges and `cols`.
+        unsafe {
+            let weights = self.plain.add((cols.start - in_panel) * conv.shape.depth() + in_panel);
+            kernel!(
+                V,
+                for y in top..height.min(top + side) {
+                    for x in left..width.min(left + side) {
+                        let pixels: [*const f32; 9] = std::array::from_fn(|tap| {
+                            conv.pixel(
+                                image,
+                                conv.source(0, y, tap / 3),
+                                conv.source(1, x, tap % 3),
+                            )
+                            .unwrap_or(self.zeros)
+                        });
+                        let mut sums = [V::splat(0.0); 9];
+                        for channel in 0..conv.shape.in_channels {
+                            for tap in 0..9 {
+                                let weight = V::load(weights.add((channel * 9 + tap) * panel));
+                                sums[tap] = V::broadcast(pixels[tap].add(channel))
+                                    .mul_add(weight, sums[tap]);
+                            }
+                        }
+                        let mut result = bias;
+                        for sum in sums {
+                            result = result.add(sum);
+                        }
+                        let dst =
+                            out.add(((image * height + y) * width + x) * conv.shape.out_channels);
+                        clamp(result, bounds)
+                            .canonical()
+                            .store_up_to(dst.add(cols.start), cols.len());
                     }
                 }
             )

@@ -103,9 +103,7 @@ fn check_conv(random: &mut Random, shape: ConvShape, algorithm: ConvAlgorithm) {
     let weights = random.floats(weight_len, bits);
     let bias = random.coin().then(|| random.floats(out_channels, 20));
     let bounds = random.pick(&[None, None, Some([0.0, f32::INFINITY]), Some([-0.5, 1.0])]);
-    if algorithm == ConvAlgorithm::Direct {
-        random.spoil(&mut input);
-    }
+    random.spoil(&mut input);
     let rows = batch * out_size[0] * out_size[1];
     let expected: Vec<f64> = (0..rows * out_channels)
         .map(|index| {

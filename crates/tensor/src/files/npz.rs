@@ -15,9 +15,7 @@ pub(super) fn read(bytes: SharedBytes, zip_expansion: usize) -> Result<Tensors, 
         let bytes = archive.read_checked(&member)?;
         let tensor = npy::read(&bytes).map_err(|error| error.in_member(&member))?;
         let name = member.strip_suffix(".npy").unwrap_or(&member);
-        // `numpy.savez` numbers the arrays that it is given without a name.
-        let unnamed = name.strip_prefix("arr_").is_some_and(|rest| rest.parse::<u32>().is_ok());
-        Ok(((!unnamed).then(|| name.to_owned()), tensor))
+        Ok((Some(name.to_owned()), tensor))
     };
     members.into_iter().map(read_member).collect()
 }

@@ -24,9 +24,10 @@ fn named(name: &str, tensor: Tensor) -> (Option<String>, Tensor) {
 #[test]
 fn every_layout_of_an_array_gives_the_same_tensor() {
     let arrays = ["fortran.npy", "big_endian.npy", "big_endian_fortran.npy", "version_3.npy"];
-    for name in arrays.into_iter().chain(["unnamed.npz"]) {
+    for name in arrays {
         assert_eq!(read(name), [(None, counting())], "{name}");
     }
+    assert_eq!(read("unnamed.npz"), [named("arr_0", counting())]);
 }
 
 #[test]
