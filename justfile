@@ -26,6 +26,14 @@ zoo *models: _venv
 compare *args: _venv _release
     {{ python }} scripts/zoo/compare.py target/zoo {{ binary }} {{ args }}
 
+# Download the published zoo's models, or all of them: files as their makers ship them
+published *models: _venv
+    {{ python }} scripts/zoo/published.py target/published {{ models }}
+
+# Check the published zoo's outputs, and time them beside ONNX Runtime: [MODEL ...] [--threads N]
+compare-published *args: _venv _release
+    {{ python }} scripts/zoo/compare.py target/published {{ binary }} {{ args }}
+
 # Check zoo models, minilm by default, with each pass alone, each removed and at every tenth limit
 switches *models: _venv _release
     {{ python }} scripts/zoo/switches.py target/zoo {{ binary }} {{ models }}

@@ -3,9 +3,10 @@
 
     compare.py ZOO PELLUCID [--threads N] [--openvino] [MODEL ...]
 
-The engines take turns for several rounds. A speed-up is the median over rounds of the peer's
-median time over pellucid's, so above 1 means pellucid is faster. ONNX Runtime runs with every
-optimization on and its inputs and outputs bound, which leaves about 2 us of Python in a call.
+The engines take turns for several rounds, on the same cores. A speed-up is the peer's best time
+over pellucid's, so above 1 means pellucid is faster: on a shared machine, medians move by half
+between rounds and best times by a tenth. ONNX Runtime runs with every optimization on and its
+inputs and outputs bound, which leaves about 2 us of Python in a call.
 """
 
 import argparse
@@ -25,12 +26,23 @@ os.environ.update(ORT_DISABLE_TELEMETRY="1", CI="true")
 import numpy as np
 import onnxruntime as ort
 
-ROUNDS = 3
-SECONDS = 0.5
-# Largest error allowed, as a share of the expected output's largest magnitude. Dynamic
-# quantization turns a last-bit difference into a whole step: exact engines differ by 0.06 there.
-TOLERANCE = {"minilm_int8": 0.15}
+ROUNDS = 5
+SECONDS = 0.3
+# Largest error allowed, as a share of the expected output's largest magnitude. A quantizer turns a
+# last-bit difference into a whole step, so each figure is about twice what two right engines, or
+# ONNX Runtime with and without its optimizer, differ by. `pellucid diff` judges node by node.
+TOLERANCE = {
+    "minilm_int8": 0.15,
+    "minilm_f16": 3e-3,
+    "mobilenet_v2_qdq": 0.1,
+    "resnet50_qdq": 0.05,
+    "smollm2_q4": 0.1,
+}
 DEFAULT_TOLERANCE = 1e-3
+# Only the shape is checked: ONNX Runtime differs from itself there by more than the values' size.
+CHAOTIC = {("kokoro", "waveform")}
+
+CORES = sorted(os.sched_getaffinity(0))
 
 Run = Callable[[], object]
 
@@ -70,7 +82,7 @@ def time_peer(
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
-    return {"median_ms": statistics.median(times) * 1e3, "ready_ms": ready * 1e3}
+    return {"best_ms": min(times) * 1e3, "ready_ms": ready * 1e3}
 
 
 def call(*command: object) -> str:
@@ -84,7 +96,7 @@ def time_pellucid(binary: Path, model: Path, inputs: Path, threads: int) -> dict
     flags = ["--input", inputs, "--threads", threads, "--seconds", SECONDS, "--json"]
     report = json.loads(call(binary, "bench", model, *flags))
     return {
-        "median_ms": report["median_ms"],
+        "best_ms": report["min_ms"],
         "ready_ms": report["load_ms"] + report["first_run_ms"],
         "peak_mb": report["peak_rss_mb"] or float("nan"),
     }
@@ -102,7 +114,8 @@ def output_error(binary: Path, model: Path, inputs: Path, threads: int) -> float
         got = actual.get(name)
         if got is None or (got.shape, got.dtype) != (want.shape, want.dtype):
             return float("inf")
-        errors.append(np.abs(got - want).max() / np.abs(want).max())
+        if (inputs.parent.name, name) not in CHAOTIC:
+            errors.append(np.abs(got - want).max() / np.abs(want).max())
     return float(np.max(errors))
 
 
@@ -111,6 +124,7 @@ def measure(binary: Path, inputs: Path, threads: int, peers: list[Callable[..., 
     error = output_error(binary, model, inputs, threads)
     if not error <= TOLERANCE.get(inputs.parent.name, DEFAULT_TOLERANCE):
         raise RuntimeError(f"wrong output, error {error:.1e}")
+    os.sched_setaffinity(0, CORES[:threads])
     rounds = [
         (
             time_pellucid(binary, model, inputs, threads),
@@ -120,12 +134,13 @@ def measure(binary: Path, inputs: Path, threads: int, peers: list[Callable[..., 
     ]
 
     def speedup(peer: str, figure: str) -> float:
-        return statistics.median(theirs[peer][figure] / ours[figure] for ours, theirs in rounds)
+        best = min(ours[figure] for ours, _ in rounds)
+        return min(theirs[peer][figure] for _, theirs in rounds) / best
 
     return {
         "error": error,
-        "ms": statistics.median(ours["median_ms"] for ours, _ in rounds),
-        **{peer.__name__: speedup(peer.__name__, "median_ms") for peer in peers},
+        "ms": min(ours["best_ms"] for ours, _ in rounds),
+        **{peer.__name__: speedup(peer.__name__, "best_ms") for peer in peers},
         "ready": speedup("onnx_runtime", "ready_ms"),
         "peak_mb": max(ours["peak_mb"] for ours, _ in rounds),
     }
@@ -150,7 +165,7 @@ def main() -> None:
     peers = [onnx_runtime, openvino] if args.openvino else [onnx_runtime]
     chosen = workloads(args.zoo, args.models)
     if not chosen:
-        sys.exit(f"no workload in {args.zoo}: build it with export.py")
+        sys.exit(f"no workload in {args.zoo}: build it with export.py or published.py")
     speedups = []
     for name, inputs in chosen.items():
         try:

@@ -173,7 +173,7 @@ def check(binary: Path, inputs: Path, form: str) -> tuple[int, float]:
 
 def time_ratio(binary: Path, inputs: Path, form: str, threads: int) -> float:
     def ms(file: str) -> float:
-        return time_pellucid(binary, inputs.with_name(file), inputs, threads)["median_ms"]
+        return time_pellucid(binary, inputs.with_name(file), inputs, threads)["best_ms"]
 
     return statistics.median(ms(f"{form}.pt2") / ms("twin.onnx") for _ in range(ROUNDS))
 
