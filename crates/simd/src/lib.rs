@@ -34,7 +34,9 @@ pub use attention::{Attention, AttentionAxis, AttentionOperands};
 pub use blocks::{Activations, BlockMatMul, BlockShape, PackedBlocks};
 pub use buffer::{AllocError, Buffer};
 pub use compact::{CompactMatrix, Decoder};
-pub use conv::{Conv, ConvAlgorithm, ConvOperands, ConvShape, PackedConv, winograd_tile};
+pub use conv::{
+    Conv, ConvAlgorithm, ConvOperands, ConvShape, PackedConv, winograd_line_tile, winograd_tile,
+};
 pub use integer::{IntMatMul, IntMatrix, PackedIntMatrix};
 pub use isa::{Isa, UnknownIsa};
 pub use job::{Job, Tile};

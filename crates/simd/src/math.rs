@@ -1,6 +1,8 @@
 //! Transcendental functions of vectors. The polynomials are minimax fits, lowest power first.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2};
+use std::f32::consts::{
+    FRAC_1_PI, FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_2, LN_2, LOG2_E, PI, SQRT_2,
+};
 
 use crate::vector::Lanes;
 
@@ -22,7 +24,7 @@ fn sign<V: Lanes>(x: V) -> V {
 }
 
 #[inline(always)]
-fn abs<V: Lanes>(x: V) -> V {
+pub(crate) fn abs<V: Lanes>(x: V) -> V {
     x.and(x.constant(f32::from_bits(0x7fff_ffff)))
 }
 
@@ -175,4 +177,74 @@ pub(crate) fn erf<V: Lanes>(x: V) -> V {
 pub(crate) fn gelu<V: Lanes>(x: V) -> V {
     let tail = normal_tail(abs(x));
     x.mul(x.if_less(x.constant(0.0), tail, x.constant(1.0).sub(tail)))
+}
+
+#[inline(always)]
+pub(crate) fn expm1<V: Lanes>(x: V) -> V {
+    let (one, large) = (x.constant(1.0), x.constant(20.0));
+    let reduced = Reduced::new(x.at_least(negated(large)).at_most(large));
+    let scale = reduced.scale();
+    let moderate = reduced.r.mul(reduced.slope).mul_add(scale, scale.sub(one));
+    large.if_less(x, exp(x), moderate).or(sign(x))
+}
+
+#[inline(always)]
+pub(crate) fn log1p<V: Lanes>(x: V) -> V {
+    let (zero, one) = (x.constant(0.0), x.constant(1.0));
+    let sum = x.add(one);
+    // What the addition rounded away, times the logarithm's slope.
+    let lost = x.sub(sum.sub(one)).div(sum);
+    log(sum).add(abs(lost).if_less(one, lost, zero)).or(sign(x))
+}
+
+#[inline(always)]
+pub(crate) fn atan<V: Lanes>(x: V) -> V {
+    const ODD_POWERS: [f32; 8] = [
+        -0.33333153,
+        0.19993773,
+        -0.14211054,
+        0.106659986,
+        -0.075522,
+        0.043211676,
+        -0.016367804,
+        0.0029206595,
+    ];
+    let (size, one) = (abs(x), x.constant(1.0));
+    let slope = size.at_most(one).div(size.at_least(one));
+    let square = slope.mul(slope);
+    let angle = slope.mul(square).mul_add(polynomial(square, ODD_POWERS), slope);
+    one.if_less(size, x.constant(FRAC_PI_2).sub(angle), angle).or(sign(x))
+}
+
+/// Up to here [`sin`] and [`cos`] are accurate, provided that multiply-adds are fused.
+pub(crate) const LARGEST_ANGLE: f32 = (1 << 20) as f32;
+
+/// `sin(x - turns * pi)`, where that is within about a quarter of a circle.
+#[inline(always)]
+fn sin_of_rest<V: Lanes>(x: V, turns: V) -> V {
+    const PI_PARTS: [f32; 3] = [PI, -8.742278e-8, -3.430249e-15];
+    const ODD_POWERS: [f32; 4] = [-0.16666654, 0.0083329305, -0.00019799726, 2.5842749e-6];
+    let mut rest = x;
+    for part in PI_PARTS {
+        rest = turns.mul_add(x.constant(-part), rest);
+    }
+    let square = rest.mul(rest);
+    rest.mul(square).mul_add(polynomial(square, ODD_POWERS), rest)
+}
+
+/// Adding this rounds to an integer, and leaves its parity in the lowest bit.
+const ROUND_EVEN: f32 = 12_582_912.0;
+
+#[inline(always)]
+pub(crate) fn sin<V: Lanes>(x: V) -> V {
+    let (size, round) = (abs(x), x.constant(ROUND_EVEN));
+    let rounded = size.mul_add(x.constant(FRAC_1_PI), round);
+    sin_of_rest(size, rounded.sub(round)).xor(rounded.shift_left(31).xor(sign(x)))
+}
+
+#[inline(always)]
+pub(crate) fn cos<V: Lanes>(x: V) -> V {
+    let (size, round, half) = (abs(x), x.constant(ROUND_EVEN), x.constant(0.5));
+    let rounded = size.mul_add(x.constant(FRAC_1_PI), half).add(round);
+    sin_of_rest(size, rounded.sub(round).sub(half)).xor(rounded.shift_left(31))
 }

@@ -9,7 +9,7 @@ use crate::{Isa, math};
 pub type Strip = unsafe extern "C" fn(src: *const f32, dst: *mut f32, n: usize);
 
 macro_rules! functions {
-    ($($(#[$doc:meta])* $variant:ident => $name:ident,)*) => {
+    ($($(#[$doc:meta])* $variant:ident => $name:ident $(beyond $scalar:path)?,)*) => {
         /// A function that is offered as a [`Strip`].
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum Function {
@@ -32,6 +32,14 @@ macro_rules! functions {
             // SAFETY: `strip` checked the instruction set, and no access passes `n`.
             unsafe {
                 kernel!(V, {
+                    $(if !are_moderate_angles::<V>(src, n) {
+                        for at in (0..n).step_by(V::LANES) {
+                            let angles = V::load_up_to(src.add(at), n - at);
+                            mend_large_angles(angles, math::$name(angles), $scalar)
+                                .store_up_to(dst.add(at), n - at);
+                        }
+                        return;
+                    })?
                     let mut at = 0;
                     while at + 4 * V::LANES <= n {
                         let vectors = V::load_each::<4>(src.add(at), V::LANES);
@@ -66,4 +74,46 @@ functions! {
     GeluTanh => gelu_tanh,
     /// `x / (1 + e^-x)`
     Silu => silu,
+    /// `e^x - 1`
+    Expm1 => expm1,
+    /// `ln(1 + x)`
+    Log1p => log1p,
+    /// The arc tangent.
+    Atan => atan,
+    /// The sine.
+    Sin => sin beyond f64::sin,
+    /// The cosine.
+    Cos => cos beyond f64::cos,
+}
+
+/// The largest angle whose whole turns the vector code takes off exactly.
+const fn largest_angle<V: Vector>() -> f32 {
+    if V::FUSES { math::LARGEST_ANGLE } else { 1.0 }
+}
+
+/// Whether none of the `n` elements at `src` is a larger angle.
+#[inline(always)]
+unsafe fn are_moderate_angles<V: Vector>(src: *const f32, n: usize) -> bool {
+    // SAFETY: the caller vouches for the elements and the instruction set.
+    unsafe {
+        let mut largest = V::splat(0.0);
+        for at in (0..n).step_by(V::LANES) {
+            largest = largest.at_least(math::abs(V::load_up_to(src.add(at), n - at)));
+        }
+        let (zero, one) = (V::splat(0.0), V::splat(1.0));
+        V::splat(largest_angle::<V>()).if_less(largest, one, zero).sum() == 0.0
+    }
+}
+
+/// The `results` of `angles`, with `exact` in place of those of the larger ones.
+#[inline(always)]
+fn mend_large_angles<V: Vector>(angles: V, results: V, exact: fn(f64) -> f64) -> V {
+    let mut lanes = results.lanes();
+    for (result, angle) in lanes.iter_mut().zip(angles.lanes()) {
+        if angle.abs() > largest_angle::<V>() {
+            *result = exact(angle.into()) as f32;
+        }
+    }
+    // SAFETY: `lanes` holds any vector, and `results` proves the instruction set.
+    unsafe { V::load(lanes.as_ptr()) }
 }

@@ -108,17 +108,39 @@ fn conv(
         strides: [stride; 2],
         dilations: [1; 2],
     };
-    let (out_size, depth) = (size.div_ceil(stride), in_channels / groups * side * side);
+    any_conv(isa, shape, [size; 2], algorithm)
+}
+
+/// One group, with a kernel of `rows` by `taps`, whose taps are `dilation` apart.
+fn long_conv(
+    isa: Isa,
+    [height, width, in_channels, out_channels, rows, taps, dilation]: [usize; 7],
+    direct: bool,
+) -> Runner {
+    let (kernel, strides, dilations) = ([rows, taps], [1; 2], [1, dilation]);
+    let shape = ConvShape { in_channels, out_channels, groups: 1, kernel, strides, dilations };
+    let algorithm = match winograd_line_tile(&shape, [height, width].map(Some)) {
+        _ if direct => ConvAlgorithm::Direct,
+        Some(tile) if !shape.suits_dots() => ConvAlgorithm::WinogradLine { tile },
+        _ => ConvAlgorithm::Dots,
+    };
+    any_conv(isa, shape, [height, width], algorithm)
+}
+
+fn any_conv(isa: Isa, shape: ConvShape, in_size: [usize; 2], algorithm: ConvAlgorithm) -> Runner {
+    let ConvShape { in_channels, out_channels, groups, kernel: [rows, taps], .. } = shape;
+    let out_size = [0, 1].map(|axis| in_size[axis].div_ceil(shape.strides[axis]));
+    let depth = in_channels / groups * rows * taps;
     let lens = [
-        size * size * in_channels,
+        in_size[0] * in_size[1] * in_channels,
         depth * out_channels,
         out_channels,
-        out_size * out_size * out_channels,
+        out_size[0] * out_size[1] * out_channels,
         0,
     ];
     let [mut input, mut weights, mut bias, mut out, mut scratch] = lens.map(Data::new);
     let (weights, strides) =
-        (weights.ptr(), [depth, side * side, side, 1].map(|stride| stride as isize));
+        (weights.ptr(), [depth, rows * taps, taps, 1].map(|stride| stride as isize));
     let pack = move || {
         // SAFETY: the weights are live.
         unsafe { PackedConv::new(isa, shape, weights, strides, algorithm, Width::F32) }.unwrap()
@@ -127,9 +149,9 @@ fn conv(
     Box::new(move || {
         let operands = ConvOperands {
             batch: 1,
-            in_size: [size; 2],
-            out_size: [out_size; 2],
-            pads: [side / 2; 2],
+            in_size,
+            out_size,
+            pads: [0, 1].map(|axis| shape.kernel[axis] / 2 * shape.dilations[axis]),
             input: input.ptr(),
             bias: bias.ptr(),
             bounds: None,
@@ -272,6 +294,20 @@ pub fn all() -> Vec<Case> {
     for size in squares.into_iter().chain(others) {
         let algorithm = ConvAlgorithm::Direct;
         case!("conv/{size:?}", conv(size, algorithm));
+    }
+    // Vocoders' layers, then those of few outputs; each also by the direct algorithm.
+    let long = [
+        [1, 8000, 128, 128, 1, 11, 5],
+        [1, 1300, 256, 256, 1, 3, 1],
+        [1, 40_000, 32, 32, 1, 7, 12],
+        [1, 40_000, 32, 1, 1, 7, 1],
+        [172, 264, 8, 8, 3, 39, 1],
+        [172, 264, 8, 1, 5, 5, 1],
+    ];
+    for size in long {
+        for (direct, how) in [(false, "chosen"), (true, "direct")] {
+            case!("long-conv/{size:?}/{how}", long_conv(size, direct));
+        }
     }
     // Heads of keys, heads of queries for each, queries, keys, and the size of a head.
     let masked = [

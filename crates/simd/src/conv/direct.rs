@@ -102,56 +102,106 @@ fn patch_stride(depth: usize) -> usize {
 }
 
 pub(super) fn scratch_bytes(conv: &Conv) -> usize {
+    bytes_for(conv, conv.grid.rows.longest())
+}
+
+/// The scratch for a panel, and for the patches of so many pixels.
+fn bytes_for(conv: &Conv, pixels: usize) -> usize {
     let depth = conv.shape.depth().min(MAX_DEPTH);
-    let patches =
-        if is_pointwise(conv) { 0 } else { conv.grid.rows.longest() * patch_stride(depth) };
+    let patches = if is_pointwise(conv) { 0 } else { pixels * patch_stride(depth) };
     panel_bytes(depth) + 4 * patches
 }
 
 pub(super) unsafe fn run(conv: &Conv, weights: Rhs, task: usize, scratch: *mut u8) -> Tile {
-    let (shape, ConvOperands { input, bias, bounds, out, .. }) = (conv.shape, conv.operands);
     let (_, pixels, cols) = conv.grid.task(task);
-    let (outputs, all_depth) = (shape.group_outputs(), shape.depth());
-    let (groups, cols) = if shape.groups == 1 { (0..1, cols) } else { (cols, 0..outputs) };
-    let patches = scratch.wrapping_add(panel_bytes(all_depth)).cast();
-    let patches = Matrix::dense(patches, patch_stride(all_depth.min(MAX_DEPTH)));
+    let (outputs, out) = (conv.shape.group_outputs(), conv.output());
+    let (groups, cols) = if conv.shape.groups == 1 { (0..1, cols) } else { (cols, 0..outputs) };
     for group in groups.clone() {
-        let (first_in, first_out) = (group * shape.group_inputs(), group * outputs + cols.start);
-        for depth in depth_blocks(all_depth) {
-            let a = if is_pointwise(conv) {
-                Matrix::dense(input, shape.in_channels).from(pixels.start, first_in + depth.start)
-            } else {
-                // SAFETY: the scratch holds this block of patches after its panel.
-                unsafe { gather(conv, pixels.clone(), first_in, depth.clone(), patches) };
-                patches
-            };
-            let (b, next) = weights.block(group, &depth, &cols);
-            let product = Product {
-                rows: pixels.len(),
-                cols: cols.len(),
-                depth: depth.len(),
-                a,
-                b,
-                c: out.wrapping_add(pixels.start * shape.out_channels + first_out),
-                c_stride: shape.out_channels as isize,
-                start: match depth.start {
-                    0 if bias.is_null() => Start::Zero,
-                    0 => Start::Row(bias.wrapping_add(first_out)),
-                    _ => Start::Output,
-                },
-                bounds: bounds.filter(|_| depth.end == all_depth),
-                next,
-            };
-            // SAFETY: the block lies within the operands, and the scratch begins with a panel.
-            unsafe { product.run(conv.isa, scratch.cast()) };
-        }
+        let dst = out.from(pixels.start, group * outputs + cols.start);
+        // SAFETY: this is part of the task's tile, for which the scratch is sized.
+        unsafe { compute(conv, weights, group, pixels.clone(), cols.clone(), dst, scratch) };
     }
     Tile::new(0, pixels, groups.start * outputs + cols.start..(groups.end - 1) * outputs + cols.end)
 }
 
+/// Writes the channels `cols` of a group, for `pixels`, as the rows of `dst`.
+unsafe fn compute(
+    conv: &Conv,
+    weights: Rhs,
+    group: usize,
+    pixels: Range<usize>,
+    cols: Range<usize>,
+    dst: Matrix,
+    scratch: *mut u8,
+) {
+    let (shape, ConvOperands { input, bias, bounds, .. }) = (conv.shape, conv.operands);
+    let (first_in, all_depth) = (group * shape.group_inputs(), shape.depth());
+    let patches = scratch.wrapping_add(panel_bytes(all_depth)).cast();
+    let patches = Matrix::dense(patches, patch_stride(all_depth.min(MAX_DEPTH)));
+    for depth in depth_blocks(all_depth) {
+        let a = if is_pointwise(conv) {
+            Matrix::dense(input, shape.in_channels).from(pixels.start, first_in + depth.start)
+        } else {
+            // SAFETY: the scratch holds this block of patches after its panel.
+            unsafe { gather(conv, pixels.clone(), first_in, depth.clone(), patches) };
+            patches
+        };
+        let (b, next) = weights.block(group, &depth, &cols);
+        let product = Product {
+            rows: pixels.len(),
+            cols: cols.len(),
+            depth: depth.len(),
+            a,
+            b,
+            c: dst.ptr.cast_mut(),
+            c_stride: dst.row_stride,
+            start: match depth.start {
+                0 if bias.is_null() => Start::Zero,
+                0 => Start::Row(bias.wrapping_add(group * shape.group_outputs() + cols.start)),
+                _ => Start::Output,
+            },
+            bounds: bounds.filter(|_| depth.end == all_depth),
+            next,
+        };
+        // SAFETY: the block lies within the operands, and the scratch begins with a panel.
+        unsafe { product.run(conv.isa, scratch.cast()) };
+    }
+}
+
+/// The pixels that [`mend`] computes at once.
+const MENDED: usize = 24;
+
+pub(super) fn mending_bytes(conv: &Conv) -> usize {
+    bytes_for(conv, MENDED) + 4 * MENDED * conv.grid.cols.longest()
+}
+
+/// Computes again each NaN that another algorithm has left in its tile. There is one group.
+pub(super) unsafe fn mend(
+    conv: &Conv,
+    weights: &PackedMatrix,
+    pixels: Range<usize>,
+    cols: Range<usize>,
+    scratch: *mut u8,
+) {
+    let fresh = Matrix::dense(scratch.wrapping_add(bytes_for(conv, MENDED)).cast(), cols.len());
+    for first in pixels.clone().step_by(MENDED) {
+        let (some, out) = (first..pixels.end.min(first + MENDED), conv.output());
+        let places = (0..some.len()).flat_map(|row| (0..cols.len()).map(move |col| (row, col)));
+        let place = |(row, col)| out.at(first + row, cols.start + col).cast_mut();
+        // SAFETY: these are elements of the caller's tile, and the scratch has room for as many.
+        unsafe {
+            let mut spoilt = places.filter(|&at| place(at).read_unaligned().is_nan()).peekable();
+            if spoilt.peek().is_some() {
+                compute(conv, Rhs::Packed(weights), 0, some, cols.clone(), fresh, scratch);
+                spoilt.for_each(|at| place(at).write_unaligned(*fresh.at(at.0, at.1)));
+            }
+        }
+    }
+}
+
 /// Writes the part `depth` of the patches of `pixels`, over the channels from `first_in`, as the
 /// rows of `dst`. Each row needs room for a vector more.
-unsafe fn gather(
+pub(super) unsafe fn gather(
     conv: &Conv,
     pixels: Range<usize>,
     first_in: usize,

@@ -2,13 +2,16 @@
 
 mod depthwise;
 mod direct;
+mod dots;
+mod line;
 mod winograd;
 
 use crate::buffer::{AllocError, Buffer};
 use crate::job::{Grid, product};
 use crate::matrix::step;
-use crate::{Bounds, CompactMatrix, Isa, Job, PackedMatrix, Rhs, Tile, Width};
+use crate::{Bounds, CompactMatrix, Isa, Job, Matrix, PackedMatrix, Rhs, Tile, Width};
 
+pub use line::winograd_line_tile;
 pub use winograd::winograd_tile;
 
 /// All about a convolution that is known before its input is. Pairs are height, then width.
@@ -56,6 +59,11 @@ pub enum ConvAlgorithm {
     /// Winograd's F(4x4, 3x3) if `tile` is 4, or else F(2x2, 3x3). It rounds differently: by the
     /// size of a tile's pixels, so that an exact zero may come out as noise of either sign.
     Winograd { tile: usize },
+    /// Winograd's algorithm along the [line axis](ConvShape::line_axis), for `tile` outputs at
+    /// once, from 4 to 7. Images that are too small for it are computed directly.
+    WinogradLine { tile: usize },
+    /// By the definition, as dot products: for one group with few output channels.
+    Dots,
 }
 
 /// A convolution's weights, laid out for its kernels.
@@ -74,6 +82,18 @@ enum Packed {
     Compact(CompactMatrix),
     Depthwise(Buffer),
     Winograd(winograd::Transformed),
+    Line(line::Transformed),
+    Dots(Buffer),
+}
+
+/// The algorithm of one job, and the weights that it reads.
+#[derive(Clone, Copy, Debug)]
+enum Method<'a> {
+    Direct(Rhs<'a>),
+    Depthwise(&'a Buffer),
+    Winograd(&'a winograd::Transformed),
+    Line(&'a line::Transformed),
+    Dots(&'a Buffer),
 }
 
 /// Where weights of `[out_channels, in_channels / groups, height, width]` lie.
@@ -91,8 +111,8 @@ impl Weights {
 
 impl PackedConv {
     /// Packs `weights` of `[out_channels, in_channels / groups, height, width]`, which have the
-    /// element `strides`. `width` must hold them exactly; depthwise and Winograd weights ignore it.
-    /// A shape that does not [suit Winograd](ConvShape::suits_winograd) is computed directly.
+    /// element `strides`. `width` must hold them exactly; all but the direct product ignore it.
+    /// A shape that `algorithm` does not apply to is computed directly.
     ///
     /// # Safety
     ///
@@ -116,6 +136,14 @@ impl PackedConv {
             match algorithm {
                 ConvAlgorithm::Winograd { tile } if shape.suits_winograd() => {
                     Packed::Winograd(winograd::pack(isa, &shape, weights, tile)?)
+                }
+                ConvAlgorithm::WinogradLine { tile }
+                    if shape.line_axis().is_some() && line::TILE_LENGTHS.contains(&tile) =>
+                {
+                    Packed::Line(line::pack(isa, &shape, weights, tile)?)
+                }
+                ConvAlgorithm::Dots if groups == 1 && shape.depth() > 0 => {
+                    Packed::Dots(dots::pack(isa, &shape, weights)?)
                 }
                 _ if depthwise::suits(isa, &shape) => {
                     Packed::Depthwise(depthwise::pack(isa, &shape, weights)?)
@@ -142,8 +170,9 @@ impl PackedConv {
     pub fn bytes(&self) -> usize {
         match &self.weights {
             Packed::Direct(matrix) => matrix.bytes(),
+            Packed::Depthwise(buffer) | Packed::Dots(buffer) => buffer.bytes(),
+            Packed::Line(weights) => weights.bytes(),
             Packed::Compact(matrix) => matrix.k * matrix.n,
-            Packed::Depthwise(buffer) => buffer.bytes(),
             Packed::Winograd(weights) => weights.bytes(),
         }
     }
@@ -177,7 +206,7 @@ impl ConvOperands {
 pub struct Conv<'a> {
     isa: Isa,
     shape: &'a ConvShape,
-    weights: &'a Packed,
+    method: Method<'a>,
     operands: ConvOperands,
     /// What this counts is up to each algorithm.
     grid: Grid,
@@ -190,14 +219,30 @@ impl<'a> Conv<'a> {
     /// Plans the job for about `threads` threads.
     pub fn new(packed: &'a PackedConv, operands: ConvOperands, threads: usize) -> Conv<'a> {
         let PackedConv { isa, ref shape, ref weights } = *packed;
-        let grid = match weights {
-            Packed::Direct(_) | Packed::Compact(_) => direct::grid(isa, shape, &operands, threads),
-            Packed::Depthwise(_) => depthwise::grid(shape, &operands, threads),
-            Packed::Winograd(weights) => {
+        let method = match weights {
+            Packed::Direct(weights) => Method::Direct(Rhs::Packed(weights)),
+            Packed::Compact(weights) => Method::Direct(Rhs::Compact(weights)),
+            Packed::Depthwise(weights) => Method::Depthwise(weights),
+            Packed::Winograd(weights) => Method::Winograd(weights),
+            Packed::Line(weights) if weights.pays(shape, &operands) => Method::Line(weights),
+            Packed::Line(weights) => Method::Direct(Rhs::Packed(&weights.direct)),
+            Packed::Dots(weights) => Method::Dots(weights),
+        };
+        let grid = match method {
+            Method::Direct(_) => direct::grid(isa, shape, &operands, threads),
+            Method::Depthwise(_) => depthwise::grid(shape, &operands, threads),
+            Method::Line(weights) => line::grid(isa, shape, &operands, weights, threads),
+            Method::Dots(_) => dots::grid(shape, &operands, threads),
+            Method::Winograd(weights) => {
                 winograd::grid(isa, shape, &operands, weights.tile, threads)
             }
         };
-        Conv { isa, shape, weights, operands, grid }
+        Conv { isa, shape, method, operands, grid }
+    }
+
+    /// A row for each pixel.
+    fn output(&self) -> Matrix {
+        Matrix::dense(self.operands.out, self.shape.out_channels)
     }
 
     /// The input's coordinate on `axis` under `tap` of output `index`. In the padding it is past
@@ -230,10 +275,12 @@ unsafe impl Job for Conv<'_> {
     }
 
     fn scratch_bytes(&self) -> usize {
-        match self.weights {
-            Packed::Direct(_) | Packed::Compact(_) => direct::scratch_bytes(self),
-            Packed::Depthwise(_) => depthwise::scratch_bytes(self),
-            Packed::Winograd(weights) => winograd::scratch_bytes(self, weights.tile),
+        match self.method {
+            Method::Direct(_) => direct::scratch_bytes(self),
+            Method::Depthwise(_) => depthwise::scratch_bytes(self),
+            Method::Line(weights) => line::scratch_bytes(self, weights),
+            Method::Dots(_) => dots::scratch_bytes(self),
+            Method::Winograd(weights) => winograd::scratch_bytes(self, weights.tile),
         }
     }
 
@@ -244,11 +291,12 @@ unsafe impl Job for Conv<'_> {
     unsafe fn run(&self, task: usize, scratch: *mut u8) -> Tile {
         // SAFETY: the caller's promise is the same.
         unsafe {
-            match self.weights {
-                Packed::Direct(weights) => direct::run(self, Rhs::Packed(weights), task, scratch),
-                Packed::Compact(weights) => direct::run(self, Rhs::Compact(weights), task, scratch),
-                Packed::Depthwise(weights) => depthwise::run(self, weights, task, scratch),
-                Packed::Winograd(weights) => winograd::run(self, weights, task, scratch),
+            match self.method {
+                Method::Direct(weights) => direct::run(self, weights, task, scratch),
+                Method::Depthwise(weights) => depthwise::run(self, weights, task, scratch),
+                Method::Line(weights) => line::run(self, weights, task, scratch),
+                Method::Dots(weights) => dots::run(self, weights, task, scratch),
+                Method::Winograd(weights) => winograd::run(self, weights, task, scratch),
             }
         }
     }

@@ -124,6 +124,8 @@ impl<V: Lanes, const N: usize> Lanes for [V; N] {
 /// that a method touches. Code is only fast when inlined into [`kernel!`].
 pub(crate) trait Vector: Lanes {
     const LANES: usize;
+    /// Whether [`Lanes::mul_add`] rounds once.
+    const FUSES: bool = true;
 
     /// Calls `body` in a function of its own that is compiled for this instruction set.
     unsafe fn enter<R>(body: impl FnOnce() -> R) -> R;

@@ -66,6 +66,7 @@ impl Lanes for Portable {
 
 impl Vector for Portable {
     const LANES: usize = 4;
+    const FUSES: bool = false;
 
     #[inline(never)]
     unsafe fn enter<R>(body: impl FnOnce() -> R) -> R {

@@ -71,6 +71,40 @@ fn winograd() {
     }
 }
 
+/// One group, with a kernel of any shape.
+fn long_shape(random: &mut Random, in_channels: usize, out_channels: usize) -> ConvShape {
+    let length = random.pick(&[2, 3, 4, 5, 7, 11, 39]);
+    ConvShape {
+        in_channels,
+        out_channels,
+        groups: 1,
+        kernel: random.pick(&[[1, length], [1, length], [length, 1], [3, length]]),
+        strides: random.pick(&[[1, 1], [1, 1], [1, 1], [1, 1], [2, 1], [1, 3]]),
+        dilations: [(); 2].map(|()| random.pick(&[1, 1, 2, 5, 60])),
+    }
+}
+
+#[test]
+fn winograd_line() {
+    let mut random = Random(6);
+    for _ in 0..120 {
+        let (inputs, outputs) = (random.pick(&[0, 16, 29, 64]), random.pick(&[0, 32, 43, 43, 140]));
+        let shape = long_shape(&mut random, inputs, outputs);
+        let tile = winograd_line_tile(&shape, [None; 2]).unwrap_or(4 + random.below(4));
+        check_conv(&mut random, shape, ConvAlgorithm::WinogradLine { tile });
+    }
+}
+
+#[test]
+fn dots() {
+    let mut random = Random(7);
+    for _ in 0..120 {
+        let (inputs, outputs) = (random.pick(&[0, 1, 3, 8, 33]), random.pick(&[0, 1, 1, 2, 3, 8]));
+        let shape = long_shape(&mut random, inputs, outputs);
+        check_conv(&mut random, shape, ConvAlgorithm::Dots);
+    }
+}
+
 #[test]
 fn winograd_is_chosen_for_many_channels_and_pixels() {
     assert_eq!(winograd_tile(64, 64, Some(56), Some(56)), Some(4));
@@ -82,10 +116,16 @@ fn check_conv(random: &mut Random, shape: ConvShape, algorithm: ConvAlgorithm) {
     let ConvShape { in_channels, out_channels, groups, kernel, strides, dilations } = shape;
     let (inputs, outputs, taps) =
         (in_channels / groups, out_channels / groups, kernel[0] * kernel[1]);
+    // Lines are computed directly unless they are long, which most of these must be.
+    let lines = matches!(algorithm, ConvAlgorithm::WinogradLine { .. });
     let (batch, in_size, out_size, pads) = loop {
         let batch = random.pick(&[0, 1, 1, 1, 1, 1, 1, 2, 3]);
-        let in_size =
+        let mut in_size =
             [random.pick(&[0, 1, 1, 4, 7, 9, 14, 30]), random.pick(&[0, 1, 2, 7, 8, 15, 33, 250])];
+        if let Some(axis) = shape.line_axis().filter(|_| lines && random.below(8) > 0) {
+            in_size[axis] = (kernel[axis] - 1) * dilations[axis] + 50 + random.below(350);
+            in_size[1 - axis] = (kernel[1 - axis] - 1) * dilations[1 - axis] + 1 + random.below(2);
+        }
         let [pads, after] = [(); 2]
             .map(|()| [0, 1].map(|axis| random.pick(&[0, kernel[axis] / 2, kernel[axis] / 2, 2])));
         let out_size = [0, 1].map(|axis| {
@@ -93,7 +133,8 @@ fn check_conv(random: &mut Random, shape: ConvShape, algorithm: ConvAlgorithm) {
                 .checked_sub((kernel[axis] - 1) * dilations[axis] + 1);
             room.map_or(0, |room| room / strides[axis] + 1)
         });
-        if batch * out_size[0] * out_size[1] * out_channels * (inputs * taps + 8) < 2_000_000 {
+        let work = batch * out_size[0] * out_size[1] * out_channels * (inputs * taps + 8);
+        if work < 2_000_000 && in_size[0] * in_size[1] * in_channels < 200_000 {
             break (batch, in_size, out_size, pads);
         }
     };

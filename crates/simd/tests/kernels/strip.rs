@@ -16,6 +16,11 @@ fn exact(function: Function, x: f64) -> f64 {
             x / (1.0 + (-2.0 * (2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))).exp())
         }
         Function::Silu => x / (1.0 + (-x).exp()),
+        Function::Expm1 => x.exp_m1(),
+        Function::Log1p => x.ln_1p(),
+        Function::Atan => x.atan(),
+        Function::Sin => x.sin(),
+        Function::Cos => x.cos(),
     }
 }
 
@@ -42,6 +47,8 @@ fn is_accurate_over_all_floats() {
     ];
     inputs.extend((0..=u32::MAX).step_by(50_021).map(f32::from_bits));
     inputs.extend((-12_000..12_000).map(|i| i as f32 / 1000.0));
+    // The floats nearest to where a sine or a cosine is zero.
+    inputs.extend((1..900_000).step_by(97).map(|i| (f64::from(i) * PI / 2.0) as f32));
     for &function in Function::ALL {
         // The GELUs' left tails, under 0.16 in size, are bounded absolutely.
         let absolute = match function {
@@ -72,7 +79,8 @@ fn is_accurate_over_all_floats() {
 
 #[test]
 fn does_not_depend_on_position_or_length() {
-    let inputs: Vec<f32> = Random(8).floats(150, 20).iter().map(|x| 3.0 * x + 3.1).collect();
+    let mut inputs: Vec<f32> = Random(8).floats(150, 20).iter().map(|x| 3.0 * x + 3.1).collect();
+    inputs[100] = 1e9;
     for &function in Function::ALL {
         for isa in isas() {
             let whole = apply(isa, function, &inputs, Place::Start);
