@@ -92,7 +92,7 @@ impl Formula {
         let dtype = dtypes[dtypes.len() - 1];
         let result = func.result(&dtypes).unwrap_or(dtype);
         let wider = match func {
-            Func::Cast(to) => return self.cast(operands[0], to),
+            Func::Cast(to) | Func::Narrow(to) => return self.cast(operands[0], to),
             Func::Select | Func::Bitcast(_) => dtype,
             _ if is_half(dtype) => DType::F32,
             Func::Pow | Func::Div | Func::Rem | Func::ShiftLeft | Func::ShiftRight

@@ -85,6 +85,8 @@ pub enum Func {
     Math(Math),
     /// As `Tensor::cast`.
     Cast(DType),
+    /// A `Cast` to f16 or bf16 that the model itself asks for, so no pass skips its rounding.
+    Narrow(DType),
     /// The same bits as another dtype of the same size; neither is bool.
     Bitcast(DType),
     Add,
@@ -121,7 +123,7 @@ impl Func {
         use Func::*;
         match self {
             Neg | Abs | Sqrt | Floor | Ceil | Round | Not | IsNan => 1,
-            Math(_) | Cast(_) | Bitcast(_) => 1,
+            Math(_) | Cast(_) | Narrow(_) | Bitcast(_) => 1,
             Select => 3,
             _ => 2,
         }
@@ -141,12 +143,13 @@ impl Func {
             Not | And | Or | Xor => !dtype.is_float(),
             ShiftLeft | ShiftRight => dtype.is_integer(),
             Bitcast(to) => to.size() == dtype.size() && to != DType::Bool && dtype != DType::Bool,
+            Narrow(to) => to.is_half(),
             WrapIndex => dtype == DType::I64,
             Cast(_) | Max | Min | Equal | Less | LessEqual | Select => true,
         };
         (alike && defined && operands.len() == self.arity()).then_some(match self {
             IsNan | Equal | Less | LessEqual => DType::Bool,
-            Cast(to) | Bitcast(to) => to,
+            Cast(to) | Narrow(to) | Bitcast(to) => to,
             _ => dtype,
         })
     }

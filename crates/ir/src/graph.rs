@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
 
 use pellucid_source::{Handle, ValueId};
-use pellucid_tensor::Tensor;
+use pellucid_tensor::{DType, Tensor};
 use petgraph::Direction;
 use petgraph::stable_graph::{NodeIndex, StableDiGraph};
 use petgraph::visit::NodeIndexable;
@@ -244,4 +244,6 @@ pub struct Program {
     pub graph: Graph,
     /// One for each source value that was lowered, in subgraphs too.
     pub locations: BTreeMap<ValueId, Location>,
+    /// The 16-bit values that are listed by a node in f32, and the dtype that a tap rounds each to.
+    pub rounded: BTreeMap<ValueId, DType>,
 }

@@ -282,9 +282,6 @@ fn convolution(
     need(conv.groups > 0 && *channels == depth * conv.groups, "weights for the image's channels")?;
     need(filters.div_exact(&conv.groups.into()).is_some(), "filters that divide into the groups")?;
     need(bias.iter().all(|bias| bias.shape == weights[..1]), "a bias for each filter")?;
-    let plain = conv.windows == [Window { size: 3, stride: 1, dilation: 1 }; 2] && conv.groups == 1;
-    let winograd = conv.winograd.is_none_or(|tile| plain && matches!(tile, 2 | 4));
-    need(winograd, "a plain 3x3 convolution for Winograd's algorithm")?;
     let mut shape = vec![batch.clone(), filters.clone()];
     for ((len, pad), window) in image.iter().zip(&conv.pads).zip(conv.windows) {
         check_window(window)?;

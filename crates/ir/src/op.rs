@@ -173,10 +173,21 @@ pub struct Conv {
     /// Zeros before and after, none negative.
     pub pads: [(Dim, Dim); 2],
     pub groups: usize,
-    /// The side of Winograd's output tile, if that algorithm is used.
-    pub winograd: Option<usize>,
+    pub algorithm: Algorithm,
     /// As for `MatMul`.
     pub narrow: bool,
+}
+
+/// How a convolution is computed. One that does not apply to it counts as `Direct`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Algorithm {
+    Direct,
+    /// Winograd's for a plain 3x3 kernel, with output tiles of this side.
+    Winograd(usize),
+    /// Winograd's along one axis, with output tiles of this length.
+    WinogradLine(usize),
+    /// A dot product for each output.
+    Dots,
 }
 
 /// A source node that the reference interpreter's operator computes. The operands are the

@@ -75,7 +75,7 @@ pub fn lower(
         }
     }
     let presumed = builder.presumed.take().into_iter().collect();
-    Ok(Lowered { program: Program { graph, locations }, presumed })
+    Ok(Lowered { program: Program { graph, locations, ..Program::default() }, presumed })
 }
 
 /// An initializer is a constant of each graph that reads it, and keeps one of those places.

@@ -4,8 +4,10 @@ use std::mem;
 
 use pellucid_ir::{Graph, Node, NodeId, Op};
 use pellucid_source::{Handle, ValueId};
+use pellucid_tensor::DType;
 
 use crate::patch::{Edit, NewNodes};
+use crate::pattern::unrounded;
 
 /// A rewrite lists a node's origins only up to this many, or long chains would take quadratic room.
 const ORIGINS_LISTED: usize = 16;
@@ -16,6 +18,8 @@ pub(crate) struct Applied {
     pub handles: Vec<Handle>,
     /// The values of the nodes that it removed.
     pub lost: Vec<ValueId>,
+    /// Those that a node in f32 took over from its rounding to this dtype.
+    pub rounded: Vec<(ValueId, DType)>,
 }
 
 impl Applied {
@@ -142,8 +146,15 @@ fn remove_orphans(
 ) -> Vec<Handle> {
     let mut all: Vec<Vec<Handle>> = Vec::new();
     while let Some(id) = candidates.pop() {
-        let orphan = graph.contains(id) && is_orphan(graph, id);
-        let Some(node) = orphan.then(|| graph.remove(id)).flatten() else { continue };
+        if !graph.contains(id) || !is_orphan(graph, id) {
+            continue;
+        }
+        if let Ok(wide) = unrounded(graph, id) {
+            let values = mem::take(&mut graph[id].values);
+            applied.rounded.extend(values.iter().map(|&value| (value, graph[id].ty.dtype)));
+            absorb(&mut graph[wide].values, values);
+        }
+        let Some(node) = graph.remove(id) else { continue };
         applied.touch(&node);
         applied.lost.extend(node.values);
         applied.lost.extend(node.op.subgraphs().iter().flat_map(Graph::exact_values));

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use pellucid_ir::{Graph, Location, Node, NodeId, Op, Program, VerifyError, verify};
 use pellucid_log::{graph_debug, graph_dump, graph_update};
 use pellucid_source::{Handle, Interrupt, Interrupted, Model, ValueId};
+use pellucid_tensor::DType;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::apply::{apply, listed_handles};
@@ -55,6 +56,7 @@ pub fn optimize(
         rewrites: Vec::new(),
         counts: FxHashMap::default(),
         lost: BTreeMap::new(),
+        rounded: BTreeMap::new(),
         operators: OnceCell::new(),
         live: OnceCell::new(),
     };
@@ -71,6 +73,7 @@ pub fn optimize(
     // Several nodes may have held a value, as the copies of a weight in subgraphs do.
     let exact = program.graph.exact_values();
     program.locations.extend(driver.lost.into_iter().filter(|(value, _)| !exact.contains(value)));
+    program.rounded.extend(driver.rounded);
     verify(program)?;
     Ok(driver.rewrites)
 }
@@ -83,6 +86,7 @@ struct Driver<'a> {
     rewrites: Vec<Rewrite>,
     counts: FxHashMap<&'static str, usize>,
     lost: BTreeMap<ValueId, Location>,
+    rounded: BTreeMap<ValueId, DType>,
     operators: OnceCell<FxHashMap<Handle, &'a str>>,
     live: OnceCell<FxHashSet<ValueId>>,
 }
@@ -163,6 +167,7 @@ impl Driver<'_> {
         let (op, ty) = (graph[id].op.name(), graph[id].ty.clone());
         let applied =
             apply(graph, id, edit).map_err(|problem| Error::Rewrite { number, pass, problem })?;
+        self.rounded.extend(applied.rounded);
         for value in applied.lost {
             let live = || self.live.get_or_init(|| live_values(&self.source.graph));
             let location = match unread && !live().contains(&value) {

@@ -11,6 +11,7 @@ mod dead_code;
 mod elementwise_fusion;
 mod encoded_weights;
 mod epilogue_fusion;
+mod few_channels;
 mod fold_padding;
 mod fold_scales;
 mod gelu;
@@ -28,6 +29,7 @@ mod shape_arithmetic;
 mod silu;
 mod sink_views;
 mod views;
+mod wide_halves;
 mod winograd;
 mod write_transposed;
 
@@ -38,6 +40,7 @@ use crate::Pass;
 /// These replace nodes with fewer or cheaper ones, and run repeatedly.
 pub(crate) const SIMPLIFY: &[Pass] = &[
     dead_code::PASS,
+    wide_halves::PASS,
     shape_arithmetic::PASS,
     common_subexpressions::PASS,
     loop_invariants::PASS,
@@ -62,6 +65,7 @@ pub(crate) const SIMPLIFY: &[Pass] = &[
 
 /// These choose algorithms and layouts for the nodes that are left.
 pub(crate) const CHOOSE: &[Pass] = &[
+    few_channels::PASS,
     winograd::PASS,
     narrow_weights::PASS,
     channels_last::PASS,

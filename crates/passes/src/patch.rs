@@ -1,7 +1,7 @@
 //! The changes that a rule may ask for.
 
-use pellucid_ir::{Graph, KernelId, NodeId, Op, Type};
-use pellucid_tensor::{Dim, Tensor};
+use pellucid_ir::{Func, Graph, KernelId, NodeId, Op, Type};
+use pellucid_tensor::{DType, Dim, Tensor};
 
 use crate::{Declined, Outcome};
 
@@ -73,7 +73,7 @@ impl<'a> Draft<'a> {
         self.push(Op::Constant(tensor), &[], ty)
     }
 
-    /// This and the next two add no node where it would change nothing.
+    /// This and the next three add no node where it would change nothing.
     pub fn reshape(&mut self, x: NodeId, shape: &[Dim]) -> Outcome<NodeId> {
         if self.ty(x).shape == shape { Ok(x) } else { self.add(Op::Reshape(shape.into()), &[x]) }
     }
@@ -84,6 +84,10 @@ impl<'a> Draft<'a> {
 
     pub fn transpose(&mut self, x: NodeId, permutation: Vec<usize>) -> Outcome<NodeId> {
         if permutation.is_sorted() { Ok(x) } else { self.add(Op::Transpose(permutation), &[x]) }
+    }
+
+    pub fn cast(&mut self, x: NodeId, to: DType) -> Outcome<NodeId> {
+        if self.ty(x).dtype == to { Ok(x) } else { self.add(Op::Map(Func::Cast(to)), &[x]) }
     }
 
     fn push(&mut self, op: Op, inputs: &[NodeId], ty: Type) -> NodeId {

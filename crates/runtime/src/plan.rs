@@ -132,7 +132,8 @@ impl Plan {
         taps: &[Tap],
         pairs: &[(usize, usize)],
     ) -> Result<Variant, Error> {
-        let selection = Selection::new(&self.cookbook(), self.selected(taps)?);
+        let selection =
+            Selection::new(&self.cookbook(), self.selected(taps)?, &self.program.rounded);
         let executable = match (&selection.tapped[..], pairs) {
             ([], []) => self.plain.clone(),
             (tapped, _) => {

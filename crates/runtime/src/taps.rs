@@ -1,13 +1,13 @@
 //! Handing tapped values to an observer.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
 use pellucid_etdump::Manifest;
 use pellucid_reference::Interpreter;
 use pellucid_source::{Draws, Model, ValueId};
-use pellucid_tensor::{Tensor, TensorView, check_reads};
+use pellucid_tensor::{DType, Tensor, TensorView, check_reads};
 use rustc_hash::FxHashSet;
 
 use crate::error::Error;
@@ -52,15 +52,22 @@ pub(crate) struct Selection {
     /// The exact values that the schedule must give: wanted ones, and those that recipes start from.
     pub tapped: Vec<ValueId>,
     pub recipes: Recipes,
+    /// As [`Program::rounded`](pellucid_ir::Program::rounded).
+    rounded: BTreeMap<ValueId, DType>,
 }
 
 impl Selection {
-    pub fn new(cookbook: &Cookbook<'_>, selected: BTreeSet<ValueId>) -> Self {
+    pub fn new(
+        cookbook: &Cookbook<'_>,
+        selected: BTreeSet<ValueId>,
+        rounded: &BTreeMap<ValueId, DType>,
+    ) -> Self {
         let wanted: FxHashSet<_> =
             selected.into_iter().filter(|&id| !cookbook.is_gone(id)).collect();
         let recipes = Recipes::new(cookbook, wanted.iter().copied());
         let needed = wanted.iter().copied().chain(recipes.ingredients());
-        Self { tapped: needed.filter(|&id| cookbook.is_exact(id)).collect(), wanted, recipes }
+        let tapped = needed.filter(|&id| cookbook.is_exact(id)).collect();
+        Self { tapped, wanted, recipes, rounded: rounded.clone() }
     }
 }
 
@@ -68,6 +75,7 @@ impl Selection {
 pub(crate) struct Watcher<'a> {
     observer: &'a mut dyn Observer,
     wanted: &'a FxHashSet<ValueId>,
+    rounded: &'a BTreeMap<ValueId, DType>,
     recomputer: Recomputer<'a>,
     start: Instant,
 }
@@ -82,8 +90,8 @@ impl<'a> Watcher<'a> {
     ) -> Result<Self, Error> {
         observer.begin(manifest);
         let recomputer = Recomputer::new(&selection.recipes, model, interpreter);
-        let mut this =
-            Self { observer, wanted: &selection.wanted, recomputer, start: Instant::now() };
+        let Selection { wanted, rounded, .. } = selection;
+        let mut this = Self { observer, wanted, rounded, recomputer, start: Instant::now() };
         this.recompute()?;
         Ok(this)
     }
@@ -110,6 +118,8 @@ impl Watch for Watcher<'_> {
         iteration: &[usize],
         tensor: TensorView<'_>,
     ) -> Result<(), Error> {
+        let rounded = self.rounded.get(&id).map(|&dtype| tensor.to_tensor().cast(dtype));
+        let tensor = rounded.as_ref().map_or(tensor, Tensor::view);
         if self.wanted.contains(&id) {
             self.observer.value(id, kernel, iteration, tensor)?;
         }

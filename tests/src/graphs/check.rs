@@ -4,14 +4,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
 use itertools::Itertools;
-use pellucid::{Error, Graph, Isa, Location, Model, Options, Run, Tap, Tensor, Tensors};
+use pellucid::{
+    Error, Graph, Isa, Location, Model, Options, PassFilter, Run, Tap, Tensor, Tensors,
+};
 
 use super::case::{Case, Id, by_id};
+use super::halves;
 use super::judge::Judge;
 use crate::dice::Dice;
 
 /// The passes that may change a result's rounding.
-const REGROUPING: &[&str] = &["attention", "fold-scales", "gelu", "layer-norm", "rms-norm", "silu"];
+const REGROUPING: &[&str] =
+    &["attention", "fold-scales", "gelu", "layer-norm", "rms-norm", "silu", "wide-halves"];
 
 /// With only smaller tensors, kernels stay on one thread, so a model with more would show nothing.
 const LEAST_SHARED: usize = 2000;
@@ -67,7 +71,16 @@ impl Setup {
         options
     }
 
+    fn widens_halves(&self) -> bool {
+        let passes: PassFilter = self.passes.as_deref().unwrap_or("").parse().expect("names");
+        self.optimize && passes.allows("wide-halves")
+    }
+
     pub fn check(&self, case: &Case, tally: &mut Tally) -> Result<(), String> {
+        let (ref case, probes) = match self.widens_halves() {
+            true => case.probed(),
+            false => (case.clone(), HashMap::new()),
+        };
         let graph = case.graph().map_err(failed("building"))?;
         let compile = |threads| Model::new(&graph, &self.options().threads(threads));
         let alone = compile(1).map_err(failed("compiling"))?;
@@ -78,7 +91,7 @@ impl Setup {
         let mut dice = Dice::new(self.seed);
         let last = case.steps.len() as u32;
         let some = (1..=last).filter(|_| dice.chance(0.3)).map(|n| Tap::Handles(n..=n)).collect();
-        let subject = Subject { case, graph: &graph, alone, shared, some };
+        let subject = Subject { case, graph: &graph, alone, shared, some, probes };
 
         let inputs = case.inputs();
         let first = subject.check(&inputs, tally)?;
@@ -104,6 +117,7 @@ struct Subject<'a> {
     alone: Model,
     shared: Model,
     some: Vec<Tap>,
+    probes: HashMap<Id, Id>,
 }
 
 impl Subject<'_> {
@@ -128,7 +142,8 @@ impl Subject<'_> {
         let rewrites = self.alone.plan_for(&feed).map_err(failed("planning"))?.rewrites();
         let fired = |pass: &&str| rewrites.iter().any(|rewrite| rewrite.pass == *pass);
         let (regrouped, winograd) = (REGROUPING.iter().any(fired), fired(&"winograd"));
-        tally.values += Judge { case: self.case, exact, regrouped, winograd }.judge()?;
+        let unrounded = halves::unrounded(&self.probes, &exact)?;
+        tally.values += Judge { case: self.case, exact, unrounded, regrouped, winograd }.judge()?;
         tally.compared += 1;
         rewrites.into_iter().for_each(|one| *tally.rewrites.entry(one.pass).or_default() += 1);
         Ok(outputs)

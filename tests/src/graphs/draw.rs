@@ -141,7 +141,11 @@ impl Draw {
     }
 
     pub fn dtype(&mut self) -> DType {
-        if self.dice.chance(0.6) { DType::F32 } else { self.dice.pick(DType::ALL) }
+        match self.dice.range(0..=9) {
+            0..=5 => DType::F32,
+            6 => self.dice.pick(&[DType::F16, DType::F16, DType::BF16]),
+            _ => self.dice.pick(DType::ALL),
+        }
     }
 
     /// Sizes about those of vectors, unrolled loops and tiles.

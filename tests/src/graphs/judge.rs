@@ -83,6 +83,8 @@ pub struct Judge<'a> {
     pub case: &'a Case,
     /// The inputs, and the values that the run computed.
     pub exact: HashMap<Id, Tensor>,
+    /// The 16-bit values among them, as their readers may have seen them: in f32.
+    pub unrounded: HashMap<Id, Tensor>,
     /// Whether a pass has regrouped arithmetic, and whether one chose Winograd's algorithm.
     pub regrouped: bool,
     pub winograd: bool,
@@ -99,6 +101,7 @@ impl Judge<'_> {
             for (position, (id, want)) in step.outputs.iter().zip(wanted).enumerate() {
                 if let Some(got) = self.exact.get(id) {
                     self.compare(step, position, got, &want, &known)
+                        .or_else(|fault| self.compare_wide(step, position, &known).ok_or(fault))
                         .map_err(|fault| format!("v{id} of {}: {fault}", step.op))?;
                     judged += 1;
                 }
@@ -106,6 +109,31 @@ impl Judge<'_> {
             }
         }
         Ok(judged)
+    }
+
+    /// Succeeds if the output is right for a step that works in f32, on unrounded operands.
+    fn compare_wide(
+        &self,
+        step: &Step,
+        position: usize,
+        known: &HashMap<Id, Tensor>,
+    ) -> Option<()> {
+        (!self.unrounded.is_empty()).then_some(())?;
+        let mut wide = known.clone();
+        let mut wants = Vec::new();
+        for step in self.region(step) {
+            for id in step.reads() {
+                let operand = self.unrounded.get(&id).cloned().unwrap_or(self.value(&wide, id));
+                let dtype = if operand.dtype().is_half() { DType::F32 } else { operand.dtype() };
+                wide.insert(id, operand.cast(dtype));
+            }
+            wants = self.case.evaluate(step, |id| self.value(&wide, id)).ok()?;
+            wide.extend(step.outputs.iter().copied().zip(wants.iter().cloned()));
+        }
+        // A Cast that asks for 16 bits has to give them.
+        let (id, want) = (step.outputs[position], &wants[position]);
+        let unrounded = self.unrounded.get(&id).filter(|_| want.dtype() == DType::F32);
+        self.compare(step, position, unrounded.unwrap_or(&self.exact[&id]), want, &wide).ok()
     }
 
     fn value(&self, known: &HashMap<Id, Tensor>, id: Id) -> Tensor {

@@ -14,6 +14,7 @@ pub const RECIPES: &[Recipe] = &[
     conv,
     conv,
     wide_conv,
+    long_conv,
     pool,
     pool,
     channel_norm,
@@ -117,6 +118,19 @@ fn wide_conv(d: &mut Draw, _: Id) -> Option<Id> {
     let x = d.data(DType::F32, &shape);
     let (weights, pad) = (d.weights(DType::F32, &[outputs, inputs, 3, 3])?, d.dice.range(0..=2));
     step!(d, "Conv"(d.input(x), weights, d.weights(DType::F32, &[outputs])) pads = [pad; 4])
+}
+
+/// A 1-D convolution that is long enough for Winograd's algorithm, or has few outputs.
+fn long_conv(d: &mut Draw, _: Id) -> Option<Id> {
+    (d.large || d.dice.chance(0.3)).then_some(())?;
+    let (inputs, outputs) = (d.dice.range(28..=50), d.dice.pick(&[1, 4, 45, 64]));
+    let (taps, dilation) = (d.dice.range(3..=11), d.dice.pick(&[1, 1, 3]));
+    let shape = [d.dice.range(1..=2), inputs, d.dice.range(40..=if d.large { 400 } else { 70 })];
+    affordable(&[&shape[..], &[outputs, taps]].concat())?;
+    let x = d.data(DType::F32, &shape);
+    let (weights, pad) = (d.weights(DType::F32, &[outputs, inputs, taps])?, d.dice.range(0..=9));
+    step!(d, "Conv"(d.input(x), weights, d.weights(DType::F32, &[outputs]))
+        pads = [pad; 2], dilations = [dilation])
 }
 
 fn pool(d: &mut Draw, x: Id) -> Option<Id> {

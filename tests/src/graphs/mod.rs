@@ -6,6 +6,7 @@ mod check;
 mod control;
 mod draw;
 mod elementwise;
+mod halves;
 mod judge;
 mod layers;
 mod movement;

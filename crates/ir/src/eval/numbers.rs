@@ -10,7 +10,7 @@ use crate::{Func, Op, Reduction, integer_power};
 pub fn evaluate(op: &Op, operands: &[&Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {
     let full = |x| expand(x, shape);
     match (op, operands) {
-        (Op::Map(Func::Cast(_)), [x]) => Ok(x.cast(dtype)),
+        (Op::Map(Func::Cast(_) | Func::Narrow(_)), [x]) => Ok(x.cast(dtype)),
         (Op::Map(Func::Bitcast(_)), [x]) => {
             Ok(Tensor::from_shared(dtype, shape, x.shared_bytes().clone())?)
         }

@@ -34,14 +34,16 @@ names!(Func: Neg "neg" Abs "abs" Sqrt "sqrt" Floor "floor" Ceil "ceil" Round "ro
     IsNan "is_nan" Add "add" Sub "sub" Mul "mul" Div "div" Rem "rem" Pow "pow" Max "max" Min "min"
     And "and" Or "or" Xor "xor" ShiftLeft "shift_left" ShiftRight "shift_right" Equal "equal"
     Less "less" LessEqual "less_equal" Select "select" WrapIndex "wrap_index";
-    Self::Math(math) => math.name(), Self::Cast(_) => "cast", Self::Bitcast(_) => "bitcast");
+    Self::Math(math) => math.name(), Self::Cast(_) => "cast", Self::Narrow(_) => "narrow",
+    Self::Bitcast(_) => "bitcast");
 
 names!(Reduction: Sum "sum" Product "product" Max "max" Min "min");
 
 impl Func {
     /// The dtype that it converts to.
     pub(super) fn target(self) -> Option<DType> {
-        if let Self::Cast(dtype) | Self::Bitcast(dtype) = self { Some(dtype) } else { None }
+        let (Self::Cast(to) | Self::Narrow(to) | Self::Bitcast(to)) = self else { return None };
+        Some(to)
     }
 }
 

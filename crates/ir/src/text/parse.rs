@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 
 use super::scanner::{ParseError, Parsed, Scanner};
 use crate::{
-    Conv, Encoding, Format, Func, Graph, Host, If, KernelId, Location, Loop, Math, Node, NodeId,
-    Op, Program, Reduction, Span, Type, Update, Window,
+    Algorithm, Conv, Encoding, Format, Func, Graph, Host, If, KernelId, Location, Loop, Math, Node,
+    NodeId, Op, Program, Reduction, Span, Type, Update, Window,
 };
 
 impl FromStr for Graph {
@@ -30,7 +30,7 @@ impl FromStr for Program {
     fn from_str(text: &str) -> Parsed<Self> {
         let graph: Graph = text.parse()?;
         let locations = graph.exact_values().into_iter().map(|value| (value, Location::Exact));
-        Ok(Self { locations: locations.collect(), graph })
+        Ok(Self { locations: locations.collect(), graph, ..Self::default() })
     }
 }
 
@@ -92,6 +92,7 @@ fn op(s: &mut Scanner, kind: &str, declared: Option<&Type>) -> Parsed<Op> {
         "dims" => Op::Dims(fixed(s)?, s.list(Scanner::dim)?),
         "iota" => Op::Iota(s.dim()?),
         "cast" => Op::Map(Func::Cast(s.dtype()?)),
+        "narrow" => Op::Map(Func::Narrow(s.dtype()?)),
         "bitcast" => Op::Map(Func::Bitcast(s.dtype()?)),
         "reshape" => Op::Reshape(s.list(Scanner::dim)?),
         "transpose" => Op::Transpose(axes(s)?),
@@ -166,8 +167,11 @@ fn conv(s: &mut Scanner) -> Parsed<Conv> {
         return Err(s.error("expected two windows and two pairs of pads"));
     };
     let groups = s.after("groups", Scanner::literal)?.unwrap_or(1);
-    let winograd = s.after("winograd", Scanner::literal)?;
-    Ok(Conv { windows, pads, groups, winograd, narrow: s.eat("narrow") })
+    let square = s.after("winograd", Scanner::literal)?.map(Algorithm::Winograd);
+    let line = s.after("line", Scanner::literal)?.map(Algorithm::WinogradLine);
+    let dots = s.eat("dots").then_some(Algorithm::Dots);
+    let algorithm = square.or(line).or(dots).unwrap_or(Algorithm::Direct);
+    Ok(Conv { windows, pads, groups, algorithm, narrow: s.eat("narrow") })
 }
 
 fn subgraph(s: &mut Scanner) -> Parsed<Graph> {

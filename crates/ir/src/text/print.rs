@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use itertools::Itertools;
 use pellucid_tensor::{Dim, Element, Tensor, with_element};
 
-use crate::{Graph, Location, Node, NodeId, Op, Program, Span, Window};
+use crate::{Algorithm, Graph, Location, Node, NodeId, Op, Program, Span, Window};
 
 /// A constant with more elements than this prints as its first `PREFIX`.
 const WHOLE: usize = 16;
@@ -117,7 +117,12 @@ fn write_parameters(f: &mut Formatter<'_>, op: &Op) -> fmt::Result {
             if conv.groups != 1 {
                 write!(f, " groups {}", conv.groups)?;
             }
-            conv.winograd.map_or(Ok(()), |tile| write!(f, " winograd {tile}"))?;
+            match conv.algorithm {
+                Algorithm::Direct => {}
+                Algorithm::Winograd(tile) => write!(f, " winograd {tile}")?,
+                Algorithm::WinogradLine(tile) => write!(f, " line {tile}")?,
+                Algorithm::Dots => f.write_str(" dots")?,
+            }
             f.write_str(&flag("narrow", conv.narrow))
         }
         Op::Attention { scale, zero_nan, zero_masked } => {

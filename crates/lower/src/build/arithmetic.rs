@@ -140,8 +140,7 @@ impl<'a> Value<'a> {
 
     /// In f32 if it is a 16-bit float.
     pub fn widen(self) -> Result<Self> {
-        let half = matches!(self.dtype(), DType::F16 | DType::BF16);
-        if half { self.cast(DType::F32) } else { Ok(self) }
+        if self.dtype().is_half() { self.cast(DType::F32) } else { Ok(self) }
     }
 
     /// Computes on the [widened](Self::widen) value, and rounds once to this dtype.

@@ -1,6 +1,6 @@
 //! Convolutions.
 
-use pellucid_ir::{Conv, Window};
+use pellucid_ir::{Algorithm, Conv, Window};
 
 use super::quantize::{integer_product, requantize, zero_point};
 use super::window::{NO_PAD, Padding, Slide, counts, image_shape, kernel, unfold, windows};
@@ -77,7 +77,7 @@ impl<'a> Convolution<'a> {
                     windows: [rows.window, columns.window],
                     pads: [rows.pad.clone(), columns.pad.clone()],
                     groups: self.groups,
-                    winograd: None,
+                    algorithm: Algorithm::Direct,
                     narrow: false,
                 };
                 let operands: Vec<_> = [x, weights].into_iter().chain(bias).collect();

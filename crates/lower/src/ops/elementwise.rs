@@ -89,7 +89,8 @@ fn fold(cx: Cx, func: Func) -> Result<Value> {
 fn cast(cx: Cx, dtype: DType) -> Result<Value> {
     // These apply to 8-bit floats only.
     cx.accept(&["saturate", "round_mode"]);
-    cx.input(0)?.cast(dtype)
+    let x = cx.input(0)?;
+    if dtype.is_half() && dtype != x.dtype() { x.unary(Func::Narrow(dtype)) } else { x.cast(dtype) }
 }
 
 fn bit_cast(cx: Cx) -> Result<Value> {

@@ -24,3 +24,13 @@ fn cases_pass_unoptimized() {
 fn cases_pass_on_the_reference() {
     assert_all_pass(BackendTest::check_reference);
 }
+
+/// The expected values are ONNX Runtime's, which a square that is rounded to f16 cannot give.
+#[test]
+fn halves_overflow_only_where_each_operator_rounds() {
+    let tests = BackendTest::find(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/halves"));
+    let [test] = &tests.unwrap()[..] else { panic!("expected one case") };
+    test.check(&Options::new()).unwrap();
+    let rounding = Options::new().passes("-wide-halves".parse().unwrap());
+    assert!(test.check(&rounding).is_err());
+}

@@ -1,6 +1,6 @@
 //! Two-dimensional convolutions in f32.
 
-use pellucid_ir::{Op, Window};
+use pellucid_ir::{Algorithm, Op, Window};
 use pellucid_simd::{
     CompactMatrix, ConvAlgorithm, ConvOperands, ConvShape, Isa, PackedConv, Width, narrowest_of,
 };
@@ -34,8 +34,12 @@ unsafe impl Microkernel for Conv {
             sizes: conv.pads.iter().map(|(before, _)| before.clone()).collect(),
             ..Needs::new(operands, node.result)
         };
-        let algorithm =
-            conv.winograd.map_or(ConvAlgorithm::Direct, |tile| ConvAlgorithm::Winograd { tile });
+        let algorithm = match conv.algorithm {
+            Algorithm::Direct => ConvAlgorithm::Direct,
+            Algorithm::Winograd(tile) => ConvAlgorithm::Winograd { tile },
+            Algorithm::WinogradLine(tile) => ConvAlgorithm::WinogradLine { tile },
+            Algorithm::Dots => ConvAlgorithm::Dots,
+        };
         let pellucid_ir::Conv { windows, groups, narrow, .. } = **conv;
         Some((Self { windows, groups, algorithm, narrow }, needs))
     }

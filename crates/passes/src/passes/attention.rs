@@ -4,7 +4,9 @@ use pellucid_tensor::DType;
 use crate::Declined::{Because, NoMatch};
 use crate::constants::splat;
 use crate::pass::{only_if, require};
-use crate::pattern::{Otherwise, either, fusable, has_one_reader, map, operands, scaled};
+use crate::pattern::{
+    Otherwise, either, fusable, has_one_reader, map, near_miss, operands, scaled, upstream,
+};
 use crate::{Draft, Outcome, Pass};
 
 pub const PASS: Pass = Pass::new(
@@ -29,8 +31,17 @@ fn recognize(graph: &Graph, id: NodeId) -> Outcome {
     let [weights, v] = operands(graph, id)?;
     let (guarded, safe) = (nan_guard(graph, weights), mask_guard(graph, weights));
     let softmax = guarded.or(safe).unwrap_or(weights);
-    let Op::Softmax(axis) = graph[softmax].op else { return Err(NoMatch) };
-    let Scores { product, scale, masks } = scores(graph, graph[softmax].inputs[0], MOST_MASKS)?;
+    let Op::Softmax(axis) = graph[softmax].op else {
+        let between = upstream(graph, weights);
+        let found = between.iter().position(|&id| matches!(graph[id].op, Op::Softmax(_)));
+        let reason = "the probabilities are changed on their way to the values";
+        return Err(found.map_or(NoMatch, |end| near_miss(graph, &between[..end], reason)));
+    };
+    let logits = graph[softmax].inputs[0];
+    let Scores { product, scale, masks } = scores(graph, logits, MOST_MASKS).or_explain(|| {
+        let reason = "the scores are not a product times a constant, plus up to two masks";
+        near_miss(graph, &upstream(graph, logits), reason)
+    })?;
     let rank = graph[softmax].ty.rank();
     require(axis + 1 == rank, "the softmax is not over the keys")?;
     require(graph[id].ty.dtype == DType::F32, "the dtype is not f32")?;

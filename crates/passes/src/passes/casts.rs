@@ -24,11 +24,13 @@ fn rule(graph: &Graph, id: NodeId) -> Outcome {
     }
     let saturates = from.is_integer() && through.is_float() && to.is_integer();
     require(!saturates, "a float saturates where an integer wraps")?;
-    Draft::new(graph).finish_with(Op::Map(Func::Cast(to)), &[x])
+    Draft::new(graph).finish_with(graph[id].op.clone(), &[x])
 }
 
 fn cast_operand(graph: &Graph, id: NodeId) -> Outcome<NodeId> {
-    let Op::Map(Func::Cast(_)) = graph[id].op else { return Err(Declined::NoMatch) };
+    let Op::Map(Func::Cast(_) | Func::Narrow(_)) = graph[id].op else {
+        return Err(Declined::NoMatch);
+    };
     Ok(graph[id].inputs[0])
 }
 

@@ -1,4 +1,4 @@
-use pellucid_ir::{Conv, Graph, NodeId, Op};
+use pellucid_ir::{Algorithm, Conv, Graph, NodeId, Op};
 use pellucid_simd::{Width, narrowest_of};
 use pellucid_tensor::DType;
 
@@ -16,7 +16,7 @@ fn rule(graph: &Graph, id: NodeId) -> Outcome {
     let node = &graph[id];
     let op = match &node.op {
         Op::MatMul { narrow: false } => Op::MatMul { narrow: true },
-        Op::Conv(conv) if !conv.narrow && conv.winograd.is_none() => {
+        Op::Conv(conv) if !conv.narrow && conv.algorithm == Algorithm::Direct => {
             Op::Conv(Box::new(Conv { narrow: true, ..Conv::clone(conv) }))
         }
         _ => return Err(Declined::NoMatch),

@@ -1,10 +1,13 @@
 use pellucid_ir::{Func, Graph, NodeId, Op, Reduction};
 use pellucid_tensor::Dim;
 
-use crate::Declined::NoMatch;
+use crate::Declined::{Because, NoMatch};
 use crate::constants::splat;
 use crate::pass::{only_if, require};
-use crate::pattern::{Otherwise, either, fusable, is_close, map, scaled, squared, with_number};
+use crate::pattern::{
+    Otherwise, downstream, either, fusable, is_close, map, near_miss, scaled, squared, upstream,
+    with_number,
+};
 use crate::{Draft, Outcome, Pass};
 
 pub const PASS: Pass = Pass::new(
@@ -14,6 +17,29 @@ pub const PASS: Pass = Pass::new(
 );
 
 fn rule(graph: &Graph, id: NodeId) -> Outcome {
+    recognize(graph, id).otherwise(|| explain(graph, id))
+}
+
+/// Gives a reason at a root of a sum that scales something, unless a reader will give its own.
+fn explain(graph: &Graph, id: NodeId) -> Outcome {
+    let is_root = matches!(graph[id].op, Op::Map(Func::Sqrt))
+        || with_number(graph, id, Func::Pow).is_ok_and(|(_, exponent)| exponent == -0.5);
+    only_if(is_root)?;
+    let (before, after) = (upstream(graph, id), downstream(graph, id));
+    let sums = |&id: &NodeId| matches!(graph[id].op, Op::Reduce(Reduction::Sum, _));
+    let scales = |&id: &NodeId| matches!(graph[id].op, Op::Map(Func::Mul | Func::Div));
+    let end = before.iter().position(sums).ok_or(NoMatch)?;
+    only_if(after.iter().any(scales))?;
+    only_if(after.iter().all(|&id| matches!(recognize(graph, id), Err(NoMatch))))?;
+    let reason = match with_number(graph, graph[id].inputs[0], Func::Add) {
+        Err(_) => "no constant epsilon is added under the root",
+        Ok((variance, _)) if mean(graph, variance).is_err() => "the variance is no plain mean",
+        Ok(_) => "the root does not directly divide the value whose squares were averaged",
+    };
+    Err(near_miss(graph, &before[..end], reason))
+}
+
+fn recognize(graph: &Graph, id: NodeId) -> Outcome {
     let divided = map(graph, id, Func::Div).and_then(|[x, root]| {
         let [radicand] = map(graph, root, Func::Sqrt)?;
         normalize(graph, id, x, radicand)
@@ -38,7 +64,8 @@ fn inverse_root(graph: &Graph, id: NodeId) -> Outcome<NodeId> {
 fn normalize(graph: &Graph, id: NodeId, x: NodeId, radicand: NodeId) -> Outcome {
     let (variance, epsilon) = with_number(graph, radicand, Func::Add)?;
     let (squares, axes) = mean(graph, variance)?;
-    require(squared(graph, squares)? == x, "the mean is of another value's squares")?;
+    let base = squared(graph, squares).or_explain(|| Because("the mean is not of squares"))?;
+    require(base == x, "the mean is of another value's squares")?;
     only_if(graph[x].ty == graph[id].ty)?;
     require(f64::from(epsilon as f32) == epsilon && epsilon >= 0.0, "epsilon is no positive f32")?;
     fusable(graph, &[x], id)?;

@@ -80,3 +80,18 @@ fn in_a_loop_the_earliest_trip_is_named_with_what_it_was_handed() {
     assert_eq!((&*node.op, iteration, &*inputs[0].0), ("Mul", vec![2], "loop_carried"));
     assert!((inputs[0].1.max / 1e24 - 1.0).abs() < 1e-6);
 }
+
+#[test]
+fn what_would_overflow_in_f16_is_found_though_the_run_keeps_it_wide() {
+    let mut graph = GraphBuilder::new();
+    let x = graph.input("x", DType::F16, [1]);
+    let square = graph.op("Mul", [x, x]);
+    let y = graph.op("Sqrt", [square]);
+    let graph = graph.finish([("y", y)]).unwrap();
+    let x = Tensor::vector(vec![300f32]).cast(DType::F16);
+    for (passes, root) in [("", 300.0), ("-wide-halves", f64::INFINITY)] {
+        let model = Model::new(&graph, &Options::new().passes(passes.parse().unwrap())).unwrap();
+        assert_eq!(model.run(&[("x", &x)]).unwrap().get("y").unwrap().to_f64(), [root]);
+        assert_eq!(model.check_nan(&[("x", &x)]).unwrap().unwrap().node.op, "Mul");
+    }
+}
