@@ -28,9 +28,11 @@ impl Domain {
             }
             Op::Softmax(axis) => Self { reduced: Some(vec![*axis]), ..plain },
             Op::MatMul { .. } if node.ty.dtype != DType::F32 => return None,
-            Op::MatMul { .. } | Op::IntMatMul | Op::Conv(_) | Op::Attention { .. } => {
-                Self { anchor: Some(id), ..plain }
-            }
+            Op::MatMul { .. }
+            | Op::IntMatMul
+            | Op::Conv(_)
+            | Op::Pool(_)
+            | Op::Attention { .. } => Self { anchor: Some(id), ..plain },
             Op::Input(_) | Op::Constant(_) | Op::Decode(_) | Op::Dims(..) | Op::Measure(_) => {
                 return None;
             }

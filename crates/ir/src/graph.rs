@@ -38,8 +38,13 @@ pub struct Node {
     pub pinned: bool,
     /// The kernel that it shares, which runs at the position of its last node.
     pub kernel: Option<KernelId>,
-    /// Its buffer's axes from outermost to innermost, where that is not the plain order.
+    /// Its buffer's axes from outermost to innermost, where that is not the plain order. A reshape
+    /// has a buffer only if it has to copy.
     pub layout: Option<Vec<usize>>,
+    /// Its microkernel takes subnormal operands and results for zero.
+    pub flushes: bool,
+    /// It may be computed straight into the buffer of its [first concat](Graph::first_concat).
+    pub in_concat: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -75,6 +80,8 @@ impl Graph {
             position: self.next_position,
             kernel: None,
             layout: None,
+            flushes: false,
+            in_concat: false,
         });
         self.next_position += 1;
         for &input in inputs {
@@ -160,6 +167,15 @@ impl Graph {
     /// The nodes that read this one, once for each operand, in no useful order.
     pub fn consumers(&self, id: NodeId) -> impl Iterator<Item = NodeId> + '_ {
         self.nodes.neighbors_directed(id, Direction::Outgoing)
+    }
+
+    /// The earliest `Concat` that reads a node, and its axis.
+    pub fn first_concat(&self, id: NodeId) -> Option<(NodeId, usize)> {
+        let concat = |reader: NodeId| match self[reader].op {
+            Op::Concat(axis) => Some((reader, axis)),
+            _ => None,
+        };
+        self.consumers(id).filter_map(concat).min_by_key(|&(reader, _)| self[reader].position)
     }
 
     pub fn is_output(&self, id: NodeId) -> bool {

@@ -130,6 +130,13 @@ fn infer(op: &Op, operands: &[&Type], checks: &mut Vec<Check>) -> Inferred<Type>
             need(operands.iter().all(|ty| ty.dtype == DType::F32), "f32 operands")?;
             Type::new(DType::F32, convolution(conv, &x.shape, &weights.shape, bias, checks)?)
         }
+        (Op::Pool(pool), [x]) => {
+            need(x.dtype == DType::F32 && x.rank() == 4, "an f32 image of rank 4")?;
+            need(matches!(pool.reduction, Reduction::Max | Reduction::Sum), "a maximum or a sum")?;
+            pool.windows.into_iter().try_for_each(check_window)?;
+            checks.extend(pool.pads.iter().map(|pad| Check::new("padding", pad, AtLeast, 0)));
+            Type::new(x.dtype, [&x.shape[..2], &pool.counts].concat())
+        }
         (Op::Attention { .. }, [q, k, v, mask @ ..]) if mask.len() <= 1 => {
             need(operands.iter().all(|ty| ty.dtype == DType::F32), "f32 operands")?;
             Type::new(DType::F32, attention(&q.shape, &k.shape, &v.shape, mask)?)

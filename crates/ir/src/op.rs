@@ -74,6 +74,8 @@ pub enum Op {
     IntMatMul,
     /// `(x [n, c, h, w], weights [o, c / groups, kh, kw], optional bias [o])`, in f32.
     Conv(Box<Conv>),
+    /// The maximum or the sum of each window over `x [n, c, h, w]`, in f32.
+    Pool(Box<Pool>),
     /// `(q [.., s, d], k [.., t, d], v [.., t, e], optional additive mask [.., s, t])`, in f32:
     /// `softmax(scale * q k^T + mask) v`. K, V and the mask broadcast to q's leading axes, and the
     /// mask to `[s, t]`, as in `Map`. With `zero_nan`, NaN probabilities count as 0; with
@@ -188,6 +190,17 @@ pub enum Algorithm {
     WinogradLine(usize),
     /// A dot product for each output.
     Dots,
+}
+
+/// Each pair is for height, then width. What lies outside the image does not count.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pool {
+    pub reduction: Reduction,
+    pub windows: [Window; 2],
+    /// How far before the image the first window starts.
+    pub pads: [Dim; 2],
+    /// The numbers of windows.
+    pub counts: [Dim; 2],
 }
 
 /// A source node that the reference interpreter's operator computes. The operands are the

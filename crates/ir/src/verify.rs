@@ -97,6 +97,7 @@ fn verify_node(graph: &Graph, id: NodeId, checks: &FxHashSet<&Check>) -> Result<
         Some(layout) if !layout.iter().copied().sorted().eq(0..ty.rank()) => {
             Err(format!("expected a layout that orders the axes of {ty}, found {layout:?}"))
         }
+        Some(_) if matches!(node.op, Op::Reshape(_)) => Ok(()),
         Some(_) if node.op.is_view() || matches!(node.op, Op::Input(_) | Op::Constant(_)) => {
             Err("expected no layout, since it has no buffer of its own".into())
         }

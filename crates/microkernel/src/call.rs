@@ -73,6 +73,15 @@ impl Placed<'_> {
         self.frame[base].wrapping_add(self.frame[offset]) as *mut T
     }
 
+    /// From one run of the innermost axis to the next, where it is [`Pitched`](crate::Need::Pitched)
+    /// in this order.
+    #[inline]
+    pub fn pitch(self, order: &[usize]) -> usize {
+        let Some((&columns, rows)) = order.split_last() else { return 1 };
+        let moves = rows.iter().rfind(|&&axis| self.size(axis) > 1);
+        moves.map_or(self.size(columns), |&axis| self.stride(axis) as usize)
+    }
+
     /// The last two axes.
     #[inline]
     pub fn matrix(self) -> Matrix {

@@ -62,6 +62,9 @@ pub enum Need {
     Strided(Shape),
     /// Without gaps, with the axes in this order, outermost first.
     Dense(Vec<usize>),
+    /// The same, but for equal gaps between the runs of the innermost axis. See
+    /// [`Placed::pitch`](crate::Placed::pitch).
+    Pitched(Vec<usize>),
     /// As [`Weights`], which may be encoded.
     Packed,
 }
@@ -87,6 +90,8 @@ pub struct Needs {
     pub order: Vec<usize>,
     /// Whether the result's rows may lie anywhere. Otherwise it is dense in that order.
     pub strided_rows: bool,
+    /// Whether it may at least be [`Pitched`](Need::Pitched).
+    pub pitched: bool,
     /// Whether it applies [`Call::bounds`].
     pub clamps: bool,
     /// What [`Call::size`] gives.
@@ -97,6 +102,13 @@ impl Needs {
     /// These operands, and a dense result in row-major order.
     pub fn new(operands: Vec<Need>, result: &Type) -> Self {
         let order = (0..result.rank()).collect();
-        Self { operands, order, strided_rows: false, clamps: false, sizes: Vec::new() }
+        Self {
+            operands,
+            order,
+            strided_rows: false,
+            pitched: false,
+            clamps: false,
+            sizes: Vec::new(),
+        }
     }
 }

@@ -52,6 +52,10 @@ pub(crate) fn apply(graph: &mut Graph, id: NodeId, edit: Edit) -> Result<Applied
             graph[id].layout = Some(layout);
             applied.touch(&graph[id]);
         }
+        Edit::Mark(mark) => {
+            mark(&mut graph[id]);
+            applied.touch(&graph[id]);
+        }
         Edit::Fuse { nodes, kernel, edge } => {
             nodes.into_iter().for_each(|id| graph[id].kernel = Some(kernel));
             edge.into_iter().for_each(|id| applied.touch(&graph[id]));

@@ -6,12 +6,14 @@ mod batch_axes;
 mod casts;
 mod channels_last;
 mod common_subexpressions;
+mod concat_in_place;
 mod constant_folding;
 mod dead_code;
 mod elementwise_fusion;
 mod encoded_weights;
 mod epilogue_fusion;
 mod few_channels;
+mod flush_subnormals;
 mod fold_padding;
 mod fold_scales;
 mod gelu;
@@ -22,6 +24,7 @@ mod layer_norm;
 mod loop_invariants;
 mod narrow_weights;
 mod plain_mean;
+mod pools;
 mod reduce_first;
 mod reduction_fusion;
 mod rms_norm;
@@ -65,12 +68,15 @@ pub(crate) const SIMPLIFY: &[Pass] = &[
 
 /// These choose algorithms and layouts for the nodes that are left.
 pub(crate) const CHOOSE: &[Pass] = &[
+    pools::PASS,
     few_channels::PASS,
     winograd::PASS,
     narrow_weights::PASS,
     channels_last::PASS,
     write_transposed::PASS,
     in_place::PASS,
+    concat_in_place::PASS,
+    flush_subnormals::PASS,
 ];
 
 /// These group the nodes into kernels.

@@ -1,6 +1,6 @@
 //! The changes that a rule may ask for.
 
-use pellucid_ir::{Func, Graph, KernelId, NodeId, Op, Type};
+use pellucid_ir::{Func, Graph, KernelId, Node, NodeId, Op, Type};
 use pellucid_tensor::{DType, Dim, Tensor};
 
 use crate::{Declined, Outcome};
@@ -20,6 +20,8 @@ pub(crate) enum Edit {
     Remove,
     /// Its buffer gets this order of axes.
     Layout(Vec<usize>),
+    /// It gets a flag, which changes neither its type nor its operands.
+    Mark(fn(&mut Node)),
     /// These nodes go into this kernel, which then holds both ends of `edge`.
     Fuse { nodes: Vec<NodeId>, kernel: KernelId, edge: [NodeId; 2] },
 }

@@ -237,6 +237,8 @@ pub struct MicrokernelCall {
     pub result: Operand,
     pub sizes: Vec<Register>,
     pub bounds: Option<[f32; 2]>,
+    /// Whether its tasks take subnormal numbers for zero. The epilogue never does.
+    pub flushes: bool,
 }
 
 pub struct Loop {

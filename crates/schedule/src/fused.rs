@@ -7,11 +7,11 @@ use rustc_hash::FxHashMap;
 
 use crate::builder::Builder;
 use crate::data::{Error, Tiles};
-use crate::decode;
 use crate::microkernel::{Anchor, anchor};
 use crate::nest::NestBuilder;
 use crate::values::Values;
 use crate::view::View;
+use crate::{concat, decode};
 
 /// Schedules one kernel whose nodes all have a [`Domain`].
 pub fn kernel(
@@ -25,8 +25,7 @@ pub fn kernel(
     let domain = domain.ok_or_else(|| Error("a kernel with no domain".into()))?;
     let stored_ids =
         members.iter().copied().filter(|&id| leaves(values, members, id)).collect_vec();
-    let allocate =
-        |&id: &NodeId| (id, builder.allocate(&graph[id].ty, graph[id].layout.as_deref()));
+    let allocate = |&id: &NodeId| (id, concat::place_for(builder, values, id));
     let stored = stored_ids.iter().map(allocate).collect_vec();
     let anchor = domain.anchor.map(|id| anchor(builder, values, id, &stored)).transpose()?;
 

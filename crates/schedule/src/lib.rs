@@ -9,6 +9,7 @@
 mod attribution;
 mod builder;
 mod caches;
+mod concat;
 mod control;
 mod data;
 mod decode;

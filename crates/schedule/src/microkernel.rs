@@ -41,7 +41,10 @@ pub fn anchor(
     for (view, need) in views.iter().zip(&needs.operands) {
         laid_out.push(match need {
             Need::Strided(shape) => Some(view.broadcast(shape)),
-            Need::Dense(order) => Some(moves::dense(builder, view, Some(order))),
+            Need::Pitched(order) if view.is_pitched(order) => Some(view.clone()),
+            Need::Dense(order) | Need::Pitched(order) => {
+                Some(moves::dense(builder, view, Some(order)))
+            }
             Need::Packed => {
                 packed.push(view);
                 None
@@ -67,6 +70,7 @@ pub fn anchor(
         result: builder.operand(&tiles),
         sizes: builder.frame.sizes(&needs.sizes),
         bounds,
+        flushes: node.flushes,
     };
     Ok(Anchor { nodes, call, tiles, order: needs.order })
 }
@@ -90,6 +94,7 @@ fn accept(values: &Values<'_>, id: NodeId, views: &[View]) -> Result<(Chosen, Ne
 fn suits(view: &View, needs: &Needs) -> bool {
     match (needs.strided_rows, needs.order.last()) {
         (true, Some(&columns)) => view.strides[columns] == Dim::ONE,
+        _ if needs.pitched => view.is_pitched(&needs.order),
         _ => view.is_dense(Some(&needs.order)),
     }
 }
@@ -122,5 +127,6 @@ fn only_clamp(values: &Values<'_>, id: NodeId, func: Func) -> Option<(NodeId, f3
     let node = &values.graph[reader];
     let (Op::Map(found), &[_, bound]) = (&node.op, &node.inputs[..]) else { return None };
     let bound = f32::from_bits(values.get(bound)?.scalar_bits()? as u32);
-    (*found == func && !bound.is_nan()).then_some((reader, bound))
+    // A microkernel may take a subnormal bound for zero.
+    (*found == func && !bound.is_nan() && !bound.is_subnormal()).then_some((reader, bound))
 }

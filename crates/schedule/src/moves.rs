@@ -34,7 +34,10 @@ pub fn dense(builder: &mut Builder, view: &View, layout: Option<&[usize]>) -> Vi
 /// Copies the parts one after the other along an axis of the result, from `start` on.
 pub fn concat(builder: &mut Builder, parts: &[View], axis: usize, mut start: Dim, result: &View) {
     for part in parts {
-        copy(builder, part, &result.narrow(axis, &start, &part.shape[axis]));
+        let place = result.narrow(axis, &start, &part.shape[axis]);
+        if !part.coincides_with(&place) {
+            copy(builder, part, &place);
+        }
         start = start + &part.shape[axis];
     }
 }

@@ -16,6 +16,8 @@ pub struct Values<'g> {
     views: FxHashMap<NodeId, View>,
     /// Where nodes that have yet to be scheduled will lie: inputs, and appends to a cache.
     pub planned: FxHashMap<NodeId, View>,
+    /// The buffers of concatenations, which a part may need before them.
+    pub concatenations: FxHashMap<NodeId, View>,
     /// Those of operations that have several.
     pub results: FxHashMap<NodeId, Vec<View>>,
     /// The caches of a decoder that the graph updates row by row.
@@ -34,6 +36,7 @@ impl<'g> Values<'g> {
             graph,
             views: FxHashMap::default(),
             planned: graph.inputs.iter().copied().zip(inputs).collect(),
+            concatenations: FxHashMap::default(),
             results: FxHashMap::default(),
             carried: FxHashSet::default(),
             outputs: graph.outputs.iter().copied().collect(),

@@ -92,6 +92,25 @@ impl View {
             .all(|axis| self.shape[axis] == Dim::ONE || self.strides[axis] == dense[axis])
     }
 
+    /// Whether it is dense in this order, but for equal gaps between the runs of the last axis.
+    pub fn is_pitched(&self, order: &[usize]) -> bool {
+        let Some((&columns, rows)) = order.split_last() else { return true };
+        let pitch = rows.iter().rfind(|&&axis| self.shape[axis] != Dim::ONE);
+        let (mut padded, len) = (self.clone(), self.shape[columns].as_usize());
+        if let Some(pitch) = pitch.map(|&axis| &self.strides[axis])
+            && len.is_some_and(|len| len > 1 && pitch.as_usize() > Some(len))
+        {
+            padded.shape[columns] = pitch.clone();
+        }
+        padded.is_dense(Some(order))
+    }
+
+    /// Whether its elements lie just where those of another view of its shape do.
+    pub fn coincides_with(&self, other: &Self) -> bool {
+        self.base.memory().is_some_and(|memory| other.base.memory() == Some(memory))
+            && (&self.offset, &self.strides) == (&other.offset, &other.strides)
+    }
+
     /// Whether it is in row-major order from the start of its base.
     pub fn is_plain(&self) -> bool {
         self.offset == Dim::ZERO && self.is_dense(None)

@@ -11,7 +11,7 @@ use crate::builder::Builder;
 use crate::data::{Error, Step};
 use crate::values::Values;
 use crate::view::{Base, View};
-use crate::{control, decode, fused, moves};
+use crate::{concat, control, decode, fused, moves};
 
 /// Begins a graph whose inputs have been bound.
 pub fn enter(builder: &mut Builder, graph: &Graph) {
@@ -77,18 +77,14 @@ fn alone(builder: &mut Builder, values: &mut Values<'_>, id: NodeId) -> Result<(
             view
         }
         Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Expand(_) | Op::Windows { .. } => {
-            let operand = &values[node.inputs[0]];
-            operand.apply(&node.op, &node.ty.shape).unwrap_or_else(|| {
-                let copy = operand.contents().map(Base::Constant);
-                let copy = copy.unwrap_or_else(|| moves::copy_of(builder, operand, None).base);
-                View::dense(copy, &node.ty, None)
-            })
+            let view = values[node.inputs[0]].apply(&node.op, &node.ty.shape);
+            view.unwrap_or_else(|| reshaped_copy(builder, values, id))
         }
         &(Op::Concat(axis) | Op::Update(Update::Append(axis))) => {
             let parts = values.operands(id);
-            let (result, start, new) = match values.planned.get(&id) {
-                Some(cache) => (cache.clone(), parts[0].shape[axis].clone(), &parts[1..]),
-                None => (fresh(builder), Dim::ZERO, &parts[..]),
+            let (result, start, new) = match values.planned.get(&id).cloned() {
+                Some(cache) => (cache, parts[0].shape[axis].clone(), &parts[1..]),
+                None => (concat::whole(builder, values, id), Dim::ZERO, &parts[..]),
             };
             moves::concat(builder, new, axis, start, &result);
             result
@@ -115,12 +111,33 @@ fn alone(builder: &mut Builder, values: &mut Values<'_>, id: NodeId) -> Result<(
         | Op::Normalize { .. }
         | Op::IntMatMul
         | Op::Conv(_)
+        | Op::Pool(_)
         | Op::Attention { .. } => return Err(Error(format!("{}: no domain", node.op.name()))),
     };
     let kernel = builder.has_work().then(|| values.end_kernel(builder, &[id], &[id]));
     builder.observe(&node.values, kernel, &view);
     values.place(id, view);
     Ok(())
+}
+
+/// A reshape that strides cannot express.
+fn reshaped_copy(builder: &mut Builder, values: &mut Values<'_>, id: NodeId) -> View {
+    let node = &values.graph[id];
+    let operand = values[node.inputs[0]].clone();
+    if let Some(tensor) = operand.contents() {
+        return View::dense(Base::Constant(tensor), &node.ty, None);
+    }
+    // In another layout, the result must have a view of the operand's shape to be written through.
+    let unreshaped = |view: &View| view.apply(&node.op, &operand.shape);
+    let laid_out = View::dense(operand.base.clone(), &node.ty, node.layout.as_deref());
+    if node.layout.is_some() && unreshaped(&laid_out).is_some() {
+        let result = concat::place_for(builder, values, id);
+        if let Some(to) = unreshaped(&result) {
+            moves::copy(builder, &operand, &to);
+            return result;
+        }
+    }
+    View::dense(moves::copy_of(builder, &operand, None).base, &node.ty, None)
 }
 
 fn scatter(

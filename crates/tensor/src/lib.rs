@@ -17,5 +17,5 @@ pub use storage::{
     prefer_huge_pages,
 };
 pub use strided::{contiguous_strides, copy_strided};
-pub use subnormals::KeepSubnormals;
+pub use subnormals::{FlushSubnormals, KeepSubnormals};
 pub use tensor::{Tensor, TensorError, TensorView, byte_size};

@@ -1,4 +1,4 @@
-//! Keeping the host's flush-to-zero flags out of pellucid's arithmetic.
+//! The CPU's flush-to-zero flags: keeping the host's out of pellucid's arithmetic, and setting them.
 
 #![allow(unsafe_code)]
 
@@ -37,6 +37,34 @@ impl Drop for KeepSubnormals {
     }
 }
 
+/// While it lives, this thread takes subnormal operands and results for zero. An Intel CPU would
+/// otherwise need over a hundred cycles for each multiplication that meets one.
+///
+/// The compiler does not know of these flags, so the arithmetic must be behind a call that it cannot
+/// see into.
+#[must_use = "the flags are as before as soon as it is dropped"]
+pub struct FlushSubnormals {
+    before: u64,
+    not_send: PhantomData<*const ()>,
+}
+
+impl FlushSubnormals {
+    #[allow(clippy::new_without_default)]
+    #[inline]
+    pub fn new() -> Self {
+        let before = cpu::control();
+        cpu::set_control(before | cpu::FLUSH);
+        Self { before, not_send: PhantomData }
+    }
+}
+
+impl Drop for FlushSubnormals {
+    #[inline]
+    fn drop(&mut self) {
+        cpu::set_control(self.before);
+    }
+}
+
 #[cfg(target_arch = "x86_64")]
 mod cpu {
     use std::arch::asm;
@@ -53,7 +81,7 @@ mod cpu {
     }
 
     pub fn set_control(control: u64) {
-        // SAFETY: callers change only `FLUSH`, to Rust's default or back to what the host had set.
+        // SAFETY: callers change only `FLUSH`, and put it back.
         unsafe { asm!("ldmxcsr [{}]", in(reg) &(control as u32), options(nostack)) };
     }
 }
@@ -74,7 +102,7 @@ mod cpu {
     }
 
     pub fn set_control(control: u64) {
-        // SAFETY: callers change only `FLUSH`, to Rust's default or back to what the host had set.
+        // SAFETY: callers change only `FLUSH`, and put it back.
         unsafe { asm!("msr fpcr, {}", in(reg) control, options(nostack)) };
     }
 }

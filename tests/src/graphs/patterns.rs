@@ -3,15 +3,15 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, PI, SQRT_2};
 
-use pellucid::DType;
+use pellucid::{DType, Tensor};
 
-use super::case::Id;
+use super::case::{Id, Setting};
 use super::draw::{Draw, Recipe, step};
 use super::{layers, movement};
 use crate::dice::filled;
 
 pub const RECIPES: &[Recipe] =
-    &[gelu, silu, best_score, norm, norm, attention, attention, block, block, sandwich];
+    &[gelu, silu, best_score, norm, norm, attention, attention, block, block, sandwich, branches];
 
 const OFF: f64 = 0.06;
 
@@ -183,6 +183,37 @@ fn block(d: &mut Draw, x: Id) -> Option<Id> {
         }?;
     }
     if d.dice.chance(0.3) { movement::transpose(d, y) } else { Some(y) }
+}
+
+/// Convolutions and pools side by side, joined along the channels, as detectors have them.
+fn branches(d: &mut Draw, _: Id) -> Option<Id> {
+    let shape =
+        [d.dice.range(1..=2), d.dice.range(1..=9), d.dice.range(1..=7), d.dice.range(1..=7)];
+    let image = d.data(DType::F32, &shape);
+    let layer = |d: &mut Draw, x: Id| {
+        let (channels, side) = (d.tensor(x).shape()[1], d.dice.pick(&[1, 3]));
+        let (filters, groups) = d.dice.pick(&[(8, 1), (19, 1), (channels, channels)]);
+        let weights = d.weights(DType::F32, &[filters, channels / groups, side, side])?;
+        step!(d, "Conv"(x, weights) pads = [side as i64 / 2; 4], group = groups as i64)
+    };
+    let image = d.input(image);
+    let mut parts = vec![layer(d, image)?];
+    for _ in 0..d.dice.range(1..=3) {
+        let (x, pool) = (d.dice.pick(&parts), d.dice.word("MaxPool AveragePool"));
+        parts.push(match d.dice.range(0..=3) {
+            0 => step!(d, pool(x) kernel_shape = [3, 2], pads = [1, 0, 1, 1]),
+            1 => step!(d, "Relu"(layer(d, x)?)),
+            2 => {
+                let fewer = step!(d, "MaxPool"(x) kernel_shape = [shape[2] as i64, 1])?;
+                let scales = d.constant(Tensor::vector(vec![1.0, 1.0, shape[2] as f32, 1.0]));
+                step!(d, "Resize"(fewer, None, scales))
+            }
+            _ => layer(d, x),
+        }?);
+    }
+    let axis = vec![("axis", Setting::plain(1))];
+    let joined = d.add("Concat", parts.into_iter().map(Some).collect(), axis, 1)?;
+    layer(d, joined)
 }
 
 /// Arithmetic between two transposes, which may cancel.

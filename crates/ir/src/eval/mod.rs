@@ -35,7 +35,7 @@ pub fn evaluate(op: &Op, operands: &[&Tensor], ty: &Type) -> Result<Option<Tenso
     };
     Ok(Some(match (op, operands) {
         (Op::Constant(tensor), _) => tensor.clone(),
-        (Op::Input(_) | Op::Conv(_) | Op::Attention { .. } | Op::Measure(_), _)
+        (Op::Input(_) | Op::Conv(_) | Op::Pool(_) | Op::Attention { .. } | Op::Measure(_), _)
         | (Op::Host(_) | Op::If(_) | Op::Loop(_) | Op::Result(_), _) => return Ok(None),
         (Op::Update(update), _) => return evaluate(&update.copying(), operands, ty),
         _ if shape.contains(&0) => Tensor::from_bytes(ty.dtype, shape, Vec::new())?,

@@ -75,6 +75,7 @@ impl Op {
             Self::MatMul { .. } => "matmul",
             Self::IntMatMul => "int_matmul",
             Self::Conv(_) => "conv",
+            Self::Pool(_) => "pool",
             Self::Attention { .. } => "attention",
             Self::Measure(_) => "measure",
             Self::Host(_) => "host",

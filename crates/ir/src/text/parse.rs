@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::scanner::{ParseError, Parsed, Scanner};
 use crate::{
     Algorithm, Conv, Encoding, Format, Func, Graph, Host, If, KernelId, Location, Loop, Math, Node,
-    NodeId, Op, Program, Reduction, Span, Type, Update, Window,
+    NodeId, Op, Pool, Program, Reduction, Span, Type, Update, Window,
 };
 
 impl FromStr for Graph {
@@ -71,6 +71,8 @@ fn annotate(s: &mut Scanner, node: &mut Node) -> Parsed<()> {
     node.kernel = s.after("kernel", Scanner::literal)?.map(KernelId);
     node.layout = s.after("layout", axes)?;
     node.pinned |= s.eat("pinned");
+    node.flushes = s.eat("flushes");
+    node.in_concat = s.eat("in_concat");
     Ok(())
 }
 
@@ -118,6 +120,7 @@ fn op(s: &mut Scanner, kind: &str, declared: Option<&Type>) -> Parsed<Op> {
         "matmul" => Op::MatMul { narrow: s.eat("narrow") },
         "int_matmul" => Op::IntMatMul,
         "conv" => Op::Conv(Box::new(conv(s)?)),
+        "pool" => Op::Pool(Box::new(pool(s)?)),
         "attention" => Op::Attention {
             scale: s.expect("scale")?.literal()?,
             zero_nan: s.eat("zero_nan"),
@@ -172,6 +175,16 @@ fn conv(s: &mut Scanner) -> Parsed<Conv> {
     let dots = s.eat("dots").then_some(Algorithm::Dots);
     let algorithm = square.or(line).or(dots).unwrap_or(Algorithm::Direct);
     Ok(Conv { windows, pads, groups, algorithm, narrow: s.eat("narrow") })
+}
+
+fn pool(s: &mut Scanner) -> Parsed<Pool> {
+    let (reduction, windows) = (reduction(s)?, s.list(window)?);
+    let pads = s.expect("pads")?.list(Scanner::dim)?;
+    let counts = s.expect("counts")?.list(Scanner::dim)?;
+    match (windows.try_into(), pads.try_into(), counts.try_into()) {
+        (Ok(windows), Ok(pads), Ok(counts)) => Ok(Pool { reduction, windows, pads, counts }),
+        _ => Err(s.error("expected two windows, two pads and two counts")),
+    }
 }
 
 fn subgraph(s: &mut Scanner) -> Parsed<Graph> {

@@ -125,6 +125,10 @@ fn write_parameters(f: &mut Formatter<'_>, op: &Op) -> fmt::Result {
             }
             f.write_str(&flag("narrow", conv.narrow))
         }
+        Op::Pool(pool) => {
+            write!(f, " {} {}", pool.reduction.name(), list(pool.windows.iter().map(window)))?;
+            write!(f, " pads {} counts {}", list(&pool.pads), list(&pool.counts))
+        }
         Op::Attention { scale, zero_nan, zero_masked } => {
             write!(f, " scale {scale:?}{}", flag("zero_nan", *zero_nan))?;
             write!(f, "{}", flag("zero_masked", *zero_masked))
@@ -156,5 +160,6 @@ fn write_annotations(f: &mut Formatter<'_>, node: &Node) -> fmt::Result {
     }
     node.kernel.map_or(Ok(()), |kernel| write!(f, " kernel {}", kernel.0))?;
     node.layout.as_ref().map_or(Ok(()), |layout| write!(f, " layout {}", list(layout)))?;
-    f.write_str(&flag("pinned", node.pinned))
+    let flags = [("pinned", node.pinned), ("flushes", node.flushes), ("in_concat", node.in_concat)];
+    flags.into_iter().try_for_each(|(name, set)| f.write_str(&flag(name, set)))
 }

@@ -1,6 +1,6 @@
 //! Operators that add patches into an image: the transposes of convolution and of unfolding.
 
-use itertools::izip;
+use itertools::{Itertools, izip};
 use pellucid_ir::Window;
 
 use super::conv::{Convolution, groups, kernel_windows};
@@ -42,20 +42,29 @@ fn conv_transpose(cx: Cx) -> Result<Value> {
     let [x, weights] = floats(cx)?;
     let ((batch, _, image), groups) = (image_shape(x)?, groups(cx)?);
     let (weights, windows) = kernel_windows(cx, weights, &image)?;
-    let margins = margins(cx, &windows, &image)?;
+    let mut margins = margins(cx, &windows, &image)?;
     let wide = x.conform(&[vec![batch, weights.dim(0)?], image].concat())?.widen()?;
     let by_group = [groups.into(), weights.dim(0)?.div_floor(&groups.into())];
     let weights = weights.widen()?.split_axis(0, &by_group)?;
 
-    let even = |w: &Window| w.stride == 1 || (w.dilation == 1 && w.size.is_multiple_of(w.stride));
+    let bias = cx.optional(2)?;
     // The phases multiply padding by the weights, which an infinite one would turn into NaN.
-    let pads = windows.iter().any(|window| window.size > window.stride);
-    let whole = match windows.iter().all(even) && (!pads || weights.is_from_finite_constants()) {
-        true => by_phases(wide, weights, &windows, groups)?,
-        false => by_patches(wide, weights, &windows)?,
+    let pads = windows.iter().any(|window| window.size != window.stride);
+    let y = if has_phases(&windows) && (!pads || weights.is_from_finite_constants()) {
+        // The phases run on to a whole number of strides.
+        let surplus = |window: &Window| window.size.next_multiple_of(window.stride) - window.size;
+        izip!(&mut margins, &windows).for_each(|(margin, w)| margin.1 = &margin.1 - surplus(w));
+        let crops = margins.iter().flat_map(|(a, b)| [a, b]).all(|x| x.never_exceeds(&Dim::ZERO));
+        let y = by_phases(wide, weights, &windows, groups, bias.filter(|_| crops))?;
+        with_bias(y.pad(&margins, 0)?, bias.filter(|_| !crops))?
+    } else {
+        with_bias(by_patches(wide, weights, &windows)?.pad(&margins, 0)?, bias)?
     };
-    let y = whole.pad(&margins, 0)?;
-    cx.optional(2)?.map_or(Ok(y), |bias| y.add(per_channel(bias, y)?))?.cast(x.dtype())
+    y.cast(x.dtype())
+}
+
+fn with_bias<'a>(y: Value<'a>, bias: Option<Value<'a>>) -> Result<Value<'a>> {
+    bias.map_or(Ok(y), |bias| y.add(per_channel(bias, y)?))
 }
 
 /// What is added to each end of the image that the windows cover; mostly it is cropped.
@@ -100,20 +109,69 @@ fn by_patches<'a>(x: Value<'a>, weights: Value<'a>, windows: &[Window]) -> Resul
     fold(patches.merge_axes(patch.len() - 2..patch.len())?, windows, &whole)
 }
 
-/// Outputs whose positions are equal modulo the stride are a plain convolution with every
-/// `stride`-th weight. One convolution computes all these phases, which are then interleaved.
+/// Up to this many phases may each have a convolution of their own.
+const MOST_SEPARATE_PHASES: usize = 16;
+
+fn are_few(windows: &[Window]) -> bool {
+    windows.iter().fold(1, |n, window| window.stride.saturating_mul(n)) <= MOST_SEPARATE_PHASES
+}
+
+/// Whether all phases have as many taps.
+fn are_even(windows: &[Window]) -> bool {
+    windows.iter().all(|window| window.size.is_multiple_of(window.stride))
+}
+
+fn has_phases(windows: &[Window]) -> bool {
+    windows.iter().all(|w| w.stride == 1 || (w.dilation == 1 && w.size >= w.stride))
+        && (are_even(windows) || are_few(windows))
+}
+
+/// A *phase* is the outputs whose positions are equal modulo the stride. Each is a plain
+/// convolution with every `stride`-th weight, and they are then interleaved.
 fn by_phases<'a>(
     x: Value<'a>,
     weights: Value<'a>,
     windows: &[Window],
     groups: usize,
+    bias: Option<Value<'a>>,
+) -> Result<Value<'a>> {
+    let (axes, filters) = (windows.len(), weights.dim(2)?);
+    let bias = bias.map(|bias| bias.conform(&[&filters * groups])).transpose()?;
+    // Apart, the phases of a depthwise layer are depthwise too.
+    let (y, outer, inner) = if are_even(windows) && (groups == 1 || !are_few(windows)) {
+        (all_phases(x, weights, windows, groups, bias)?, groups.into(), filters)
+    } else {
+        let phases = windows.iter().map(|window| 0..window.stride).multi_cartesian_product();
+        let phases = phases.map(|phase| one_phase(x, weights, windows, &phase, groups, bias));
+        (x.builder.concat(&phases.collect::<Result<Vec<_>>>()?, 1)?, Dim::ONE, filters * groups)
+    };
+    // [n, outer, phases.., inner, positions..] to [n, outer, inner, position, phase, ..]
+    let phases = windows.iter().map(|window| window.stride.into()).collect();
+    let y = y.split_axis(1, &[vec![outer], phases, vec![inner]].concat())?;
+    let pairs = itertools::interleave(3 + axes..3 + 2 * axes, 2..2 + axes);
+    let y = y.transpose(&[0, 1, 2 + axes].into_iter().chain(pairs).collect::<Vec<_>>())?;
+    let shape = y.shape();
+    let merged = shape[1..].chunks(2).map(volume);
+    y.reshape(&shape[..1].iter().cloned().chain(merged).collect::<Vec<_>>())
+}
+
+/// How the convolution of a phase slides along an axis. All phases have as many positions.
+fn phase_slide(whole: &Window, phase: usize, len: &Dim) -> Slide {
+    let taps = |phase: usize| (whole.size - phase).div_ceil(whole.stride);
+    let [own, longest] = [phase, 0].map(|phase| Window { size: taps(phase), stride: 1, ..*whole });
+    Slide::new(own, (own.extent() - 1, longest.extent() - 1), len)
+}
+
+/// One convolution, whose channels are `[groups, phases.., filters]`.
+fn all_phases<'a>(
+    x: Value<'a>,
+    weights: Value<'a>,
+    windows: &[Window],
+    groups: usize,
+    bias: Option<Value<'a>>,
 ) -> Result<Value<'a>> {
     let ((_, _, image), axes, filters) = (image_shape(x)?, windows.len(), weights.dim(2)?);
-    let slides = izip!(windows, &image).map(|(whole, len)| {
-        let window = Window { size: whole.size / whole.stride, stride: 1, ..*whole };
-        Slide::new(window, (window.extent() - 1, window.extent() - 1), len)
-    });
-    let slides: Vec<_> = slides.collect();
+    let slides: Vec<_> = izip!(windows, &image).map(|(w, len)| phase_slide(w, 0, len)).collect();
     let phases: Vec<Dim> = windows.iter().map(|window| window.stride.into()).collect();
 
     let mut split = weights.shape()[..3].to_vec();
@@ -121,14 +179,30 @@ fn by_phases<'a>(
     let taps: Vec<_> = (0..axes).map(|axis| 3 + 2 * axis).collect();
     let order = [vec![0], taps.iter().map(|tap| tap + 1).collect(), vec![2, 1], taps.clone()];
     let weights = weights.reshape(&split)?.reverse(&taps)?.transpose(&order.concat())?;
-    let y = Convolution { x, weights: weights.merge_axes(0..axes + 2)?, slides, groups };
+    let repeated = |bias: Value<'a>| {
+        let bias = bias.reshape(&[groups.into(), Dim::ONE, filters.clone()])?;
+        bias.expand(&[groups.into(), volume(&phases), filters.clone()])?.flatten()
+    };
+    let convolution = Convolution { x, weights: weights.merge_axes(0..axes + 2)?, slides, groups };
+    convolution.compute(bias.map(repeated).transpose()?)
+}
 
-    // [n, groups, phases.., filters, positions..] to [n, groups, filters, position, phase, ..]
-    let y =
-        y.compute(None)?.split_axis(1, &[vec![groups.into()], phases, vec![filters]].concat())?;
-    let pairs = itertools::interleave(3 + axes..3 + 2 * axes, 2..2 + axes);
-    let y = y.transpose(&[0, 1, 2 + axes].into_iter().chain(pairs).collect::<Vec<_>>())?;
-    let shape = y.shape();
-    let merged = shape[1..].chunks(2).map(volume);
-    y.reshape(&shape[..1].iter().cloned().chain(merged).collect::<Vec<_>>())
+/// `phase` has the remainder of the position along each axis.
+fn one_phase<'a>(
+    x: Value<'a>,
+    weights: Value<'a>,
+    windows: &[Window],
+    phase: &[usize],
+    groups: usize,
+    bias: Option<Value<'a>>,
+) -> Result<Value<'a>> {
+    let (_, _, image) = image_shape(x)?;
+    let slides = izip!(windows, phase, &image).map(|(w, &phase, len)| phase_slide(w, phase, len));
+    let slides: Vec<_> = slides.collect();
+    let backwards = izip!(3.., windows, phase, &slides).map(|(axis, whole, phase, slide)| {
+        let (taps, step) = (slide.window.size, -&Dim::from(whole.stride));
+        (axis, Span { start: (phase + (taps - 1) * whole.stride).into(), step, len: taps.into() })
+    });
+    let weights = weights.slices(backwards)?.move_axis(2, 1)?.merge_axes(0..2)?;
+    Convolution { x, weights, slides, groups }.compute(bias)
 }

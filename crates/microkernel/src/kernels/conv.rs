@@ -10,7 +10,7 @@ use crate::contract::{Candidate, Microkernel, Need, Needs};
 use crate::error::Error;
 use crate::weights::{Levels, Weights};
 
-const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
+pub const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
 
 #[derive(Debug, PartialEq)]
 pub struct Conv {
@@ -20,16 +20,17 @@ pub struct Conv {
     narrow: bool,
 }
 
-// SAFETY: the image, the bias and the result are dense, and the job is given their own sizes.
+// SAFETY: the bias is dense, and the job is given the image's and the result's sizes and pitches.
 unsafe impl Microkernel for Conv {
     type Packed = PackedConv;
 
     fn accept(node: &Candidate<'_>) -> Option<(Self, Needs)> {
         let Op::Conv(conv) = node.op else { return None };
-        let mut operands = vec![Need::Dense(CHANNELS_LAST.into()), Need::Packed];
+        let mut operands = vec![Need::Pitched(CHANNELS_LAST.into()), Need::Packed];
         operands.extend(node.operands.get(2).map(Need::plain));
         let needs = Needs {
             order: CHANNELS_LAST.into(),
+            pitched: true,
             clamps: true,
             sizes: conv.pads.iter().map(|(before, _)| before.clone()).collect(),
             ..Needs::new(operands, node.result)
@@ -85,9 +86,11 @@ unsafe impl Microkernel for Conv {
             out_size: [out.size(2), out.size(3)],
             pads: [call.size(0), call.size(1)],
             input: image.pointer(),
+            in_stride: image.pitch(&CHANNELS_LAST),
             bias: call.optional(2).map_or(std::ptr::null(), |bias| bias.pointer()),
             bounds: call.bounds,
             out: out.pointer(),
+            out_stride: out.pitch(&CHANNELS_LAST),
         };
         // SAFETY: the caller vouches for the operands.
         unsafe { runner.finish(&pellucid_simd::Conv::new(packed, operands, call.threads)) }

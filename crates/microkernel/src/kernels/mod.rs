@@ -4,6 +4,7 @@ mod attention;
 mod conv;
 mod int_matmul;
 mod matmul;
+mod pool;
 
 use crate::chosen::Chosen;
 use crate::contract::{Candidate, Microkernel, Needs};
@@ -15,6 +16,7 @@ const MICROKERNELS: &[Offer] = &[
     offer::<matmul::MatMul>,
     offer::<int_matmul::IntMatMul>,
     offer::<conv::Conv>,
+    offer::<pool::Pool>,
     offer::<attention::Attention>,
 ];
 

@@ -1,4 +1,6 @@
+use itertools::Itertools;
 use pellucid_ir::{Graph, NodeId, Op};
+use pellucid_tensor::Dim;
 
 use crate::Declined::NoMatch;
 use crate::axes::{inverse, permuted, reshaped_order, same_order};
@@ -19,7 +21,8 @@ fn rule(graph: &Graph, id: NodeId) -> Outcome {
     let node = &graph[id];
     only_if(node.layout.is_none() && !graph.is_output(id))?;
     let followed = match node.op {
-        Op::Conv(_) => return Ok(Patch(Edit::Layout(CHANNELS_LAST.into()))),
+        Op::Conv(_) | Op::Pool(_) => return Ok(Patch(Edit::Layout(CHANNELS_LAST.into()))),
+        Op::Reshape(_) => return rearranged_pixels(graph, id),
         Op::Map(_) | Op::Concat(_) => &node.inputs[..],
         Op::Pad(_) | Op::Reduce(..) | Op::Mean(_) | Op::Normalize { .. } | Op::Softmax(_) => {
             &node.inputs[..1]
@@ -27,8 +30,9 @@ fn rule(graph: &Graph, id: NodeId) -> Outcome {
         Op::Gather(_) if graph[node.inputs[1]].ty.rank() == 1 => &node.inputs[..1],
         _ => return Err(NoMatch),
     };
-    let is_convolved =
-        |reader: NodeId| matches!(graph[reader].op, Op::Conv(_)) && graph[reader].inputs[0] == id;
+    let is_convolved = |reader: NodeId| {
+        matches!(graph[reader].op, Op::Conv(_) | Op::Pool(_)) && graph[reader].inputs[0] == id
+    };
     if graph.consumers(id).any(is_convolved) {
         return Ok(Patch(Edit::Layout(CHANNELS_LAST.into())));
     }
@@ -41,9 +45,24 @@ fn rule(graph: &Graph, id: NodeId) -> Outcome {
     Ok(Patch(Edit::Layout(order)))
 }
 
+/// A reshape that has to copy a channels-last image, to repeat its pixels or to interleave those
+/// of a transposed convolution, keeps the channels together.
+fn rearranged_pixels(graph: &Graph, id: NodeId) -> Outcome {
+    let (shape, x) = (&graph[id].ty.shape, graph[id].inputs[0]);
+    only_if(matches!(graph[x].op, Op::Expand(_) | Op::Transpose(_)))?;
+    only_if(matches!(shape.len(), 3 | 4) && shape[1] != Dim::ONE)?;
+    only_if(chosen_order(graph, id).is_none())?;
+    let source = views(graph, x).map(|id| &graph[id]).find(|node| node.layout.is_some());
+    let source = source.ok_or(NoMatch)?;
+    let is_image = source.layout.as_ref().is_some_and(|order| order.last() == Some(&1));
+    only_if(is_image && source.ty.shape[1].div_exact(&shape[1]).is_some())?;
+    Ok(Patch(Edit::Layout([0].into_iter().chain(2..shape.len()).chain([1]).collect())))
+}
+
 /// The order in memory of the axes of a buffer that has a layout, or of a view of one.
 fn chosen_order(graph: &Graph, id: NodeId) -> Option<Vec<usize>> {
-    let mut chain: Vec<_> = views(graph, id).collect();
+    let mut chain: Vec<_> =
+        views(graph, id).take_while_inclusive(|&id| graph[id].layout.is_none()).collect();
     let mut order = graph[chain.pop()?].layout.clone()?;
     for &view in chain.iter().rev() {
         let (from, to) = (&graph[graph[view].inputs[0]].ty.shape, &graph[view].ty.shape);

@@ -19,6 +19,12 @@ pub fn fuse(graph: &Graph, concern: Concern) -> Sweep {
     Box::new(move |graph, id| kernels.grow(graph, id, concern))
 }
 
+/// Whether it is that of a convolution, whose epilogue goes pixel by pixel, with few channels.
+fn has_short_rows(graph: &Graph, domain: &Domain) -> bool {
+    domain.anchor.is_some_and(|anchor| matches!(graph[anchor].op, Op::Conv(_)))
+        && domain.shape[1].as_usize().is_some_and(|channels| channels < 8)
+}
+
 struct Kernel {
     /// In order of position.
     members: Vec<NodeId>,
@@ -93,6 +99,11 @@ impl Kernels {
         let (first, second) = (&self.kernels[producer], &self.kernels[consumer]);
         require(first.members.len() + second.members.len() <= MOST_NODES, "the kernel is full")?;
         let domain = first.domain.merge(&second.domain).map_err(Declined::Because)?;
+        let clamps = |&id: &NodeId| matches!(graph[id].op, Op::Map(Func::Max | Func::Min));
+        require(
+            !has_short_rows(graph, &first.domain) || second.members.iter().all(clamps),
+            "the convolution's few channels would not fill an epilogue's vectors",
+        )?;
         let per_row = first.domain.is_plain() && first.domain.shape != domain.shape;
         require(!per_row, "its operand has one value for each row, and needs no reduction")?;
         let ends_in_routine = |&id: &NodeId| {

@@ -7,6 +7,7 @@ mod fixtures;
 mod host_log;
 mod model;
 mod nan;
+mod subnormals;
 mod switches;
 mod taps;
 mod tracer;

@@ -38,10 +38,12 @@ pub fn launch(machine: &mut Machine<'_, '_>, launch: &Launch) -> Result<(), Erro
     arguments.clear();
     arguments.extend(launch.arguments.iter().map(|&[a, b]| frame[a].wrapping_add(frame[b])));
     let mut epilogue = Epilogue { code, arguments, width: columns };
-    let mut workers = Workers { pool: context.pool, interrupt: context.interrupt, memory, shares };
+    let (pool, interrupt) = (context.pool, context.interrupt);
+    let mut workers = Workers { pool, interrupt, memory, shares, flushes: false };
     let outcome = match &launch.tiles {
         Tiles::Microkernel(call) => {
-            let MicrokernelCall { packing, operands, result, sizes, bounds } = &**call;
+            let MicrokernelCall { packing, operands, result, sizes, bounds, flushes } = &**call;
+            workers.flushes = *flushes;
             let ready = packed_now.as_ref().or(linked.ready[*packing].as_ref());
             let ready = ready.ok_or(microkernel::Error::Unsuited)?;
             let (isa, threads, result) =

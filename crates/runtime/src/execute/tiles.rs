@@ -8,6 +8,7 @@ use std::sync::OnceLock;
 use pellucid_codegen::{Code, Fault};
 use pellucid_simd::{Job, Tile};
 use pellucid_source::Interrupt;
+use pellucid_tensor::FlushSubnormals;
 
 use super::block::ALIGNMENT;
 use super::pool::{Panic, Pool, Share};
@@ -53,6 +54,8 @@ pub struct Workers<'a> {
     pub interrupt: Option<&'a Interrupt>,
     pub memory: &'a mut Memory,
     pub shares: &'a mut [Share],
+    /// Whether a job's tasks take subnormal numbers for zero.
+    pub flushes: bool,
 }
 
 impl Workers<'_> {
@@ -73,13 +76,14 @@ impl Workers<'_> {
         let each = for_code.saturating_add(for_job.unwrap_or(usize::MAX));
         let scratch = self.memory.scratch(each.saturating_mul(threads))?.expose_provenance();
 
-        let interrupt = self.interrupt;
+        let (interrupt, flushes) = (self.interrupt, self.flushes);
         let work = |thread: usize, tasks: Tasks<'_>| {
             let own = std::ptr::with_exposed_provenance_mut::<u8>(scratch + thread * each);
             let (scratch, tile) = (own.wrapping_add(for_code), Tile::default());
             // SAFETY: the caller's promise, and the scratch was just sized.
             unsafe {
-                Feed { job, tasks, scratch, tile, interrupt, stop: None }.drain(epilogue, own)
+                Feed { job, tasks, scratch, tile, interrupt, flushes, stop: None }
+                    .drain(epilogue, own)
             }
         };
         if threads == 1 {
@@ -126,6 +130,7 @@ struct Feed<'a> {
     /// The latest.
     tile: Tile,
     interrupt: Option<&'a Interrupt>,
+    flushes: bool,
     stop: Option<Stop>,
 }
 
@@ -161,6 +166,7 @@ unsafe extern "C" fn next_tile(feed: *mut c_void) -> *const Tile {
     let Some(task) = feed.tasks.claim() else { return std::ptr::null() };
     let compute = || {
         feed.interrupt.map_or(Ok(()), Interrupt::check).map_err(Error::from)?;
+        let _flush = feed.flushes.then(FlushSubnormals::new);
         // SAFETY: each task is claimed once, and `drain` was promised the rest.
         Ok(unsafe { feed.job.run(task, feed.scratch) })
     };

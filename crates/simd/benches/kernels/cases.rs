@@ -153,11 +153,37 @@ fn any_conv(isa: Isa, shape: ConvShape, in_size: [usize; 2], algorithm: ConvAlgo
             out_size,
             pads: [0, 1].map(|axis| shape.kernel[axis] / 2 * shape.dilations[axis]),
             input: input.ptr(),
+            in_stride: in_channels,
             bias: bias.ptr(),
             bounds: None,
             out: out.ptr(),
+            out_stride: out_channels,
         };
         run(&Conv::new(&packed(), operands, 1), &mut scratch)
+    })
+}
+
+fn pool(isa: Isa, [size, channels, side, stride]: [usize; 4], kind: PoolKind) -> Runner {
+    let out_size = size.div_ceil(stride);
+    let [mut input, mut out, mut scratch] =
+        [size * size * channels, out_size * out_size * channels, 0].map(Data::new);
+    Box::new(move || {
+        let operands = PoolOperands {
+            kind,
+            kernel: [side; 2],
+            strides: [stride; 2],
+            dilations: [1; 2],
+            pads: [side / 2; 2],
+            batch: 1,
+            channels,
+            in_size: [size; 2],
+            out_size: [out_size; 2],
+            input: input.ptr(),
+            in_stride: channels,
+            out: out.ptr(),
+            out_stride: channels,
+        };
+        run(&Pool::new(isa, operands, 1), &mut scratch)
     })
 }
 
@@ -307,6 +333,12 @@ pub fn all() -> Vec<Case> {
     for size in long {
         for (direct, how) in [(false, "chosen"), (true, "direct")] {
             case!("long-conv/{size:?}/{how}", long_conv(size, direct));
+        }
+    }
+    // The image's side, its channels, the window's side and its stride.
+    for size in [[112, 64, 3, 2], [20, 256, 5, 1]] {
+        for kind in [PoolKind::Max, PoolKind::Sum] {
+            case!("pool/{size:?}/{kind:?}", pool(size, kind));
         }
     }
     // Heads of keys, heads of queries for each, queries, keys, and the size of a head.

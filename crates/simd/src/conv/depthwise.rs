@@ -114,6 +114,7 @@ impl Line<'_> {
         let (conv, channels) = (self.conv, self.conv.shape.out_channels);
         let ([height, width], [kernel_height, kernel_width]) =
             (conv.operands.out_size, conv.shape.kernel);
+        let ConvOperands { in_stride, out_stride, .. } = conv.operands;
         let zeros = self.weights.start::<f32>().cast_const();
         let turns = conv.shape.group_inputs();
         let rotation: [u32; MAX_LANES] = std::array::from_fn(|lane| rotated(lane, 1, turns) as u32);
@@ -131,11 +132,11 @@ impl Line<'_> {
                             line.map_or((zeros, 0), |line| (line, conv.operands.in_size[1]));
                         for tap_x in (0..kernel_width).step_by(TAPS) {
                             let mut in_x = conv.source(1, x, tap_x);
-                            let mut pixel = line.wrapping_add(in_x.wrapping_mul(channels));
+                            let mut pixel = line.wrapping_add(in_x.wrapping_mul(in_stride));
                             for _ in 0..(RUN - 1) * STRIDE + TAPS {
                                 *entry = if in_x < len { pixel } else { zeros };
                                 (entry, in_x) = (entry.add(1), in_x.wrapping_add(step));
-                                pixel = pixel.wrapping_add(step.wrapping_mul(channels));
+                                pixel = pixel.wrapping_add(step.wrapping_mul(in_stride));
                             }
                         }
                     }
@@ -147,9 +148,9 @@ impl Line<'_> {
                         out: conv
                             .operands
                             .out
-                            .add(((self.image * height + self.y) * width + x) * channels),
+                            .add(((self.image * height + self.y) * width + x) * out_stride),
                         bounds: conv.operands.bounds,
-                        channels,
+                        out_stride,
                         pixels: self.end - x,
                         turns,
                         rotation: rotation.as_ptr().cast(),
@@ -174,7 +175,7 @@ struct Run {
     bias: *const f32,
     out: *mut f32,
     bounds: Bounds,
-    channels: usize,
+    out_stride: usize,
     /// How many to store, at most.
     pixels: usize,
     turns: usize,
@@ -221,7 +222,7 @@ impl Run {
             }
             for pixel in 0..RUN {
                 if pixel < self.pixels {
-                    sums[pixel].store_up_to(self.out.add(pixel * self.channels + channel), lanes);
+                    sums[pixel].store_up_to(self.out.add(pixel * self.out_stride + channel), lanes);
                 }
             }
         }

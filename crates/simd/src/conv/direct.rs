@@ -134,13 +134,13 @@ unsafe fn compute(
     dst: Matrix,
     scratch: *mut u8,
 ) {
-    let (shape, ConvOperands { input, bias, bounds, .. }) = (conv.shape, conv.operands);
+    let (shape, ConvOperands { input, in_stride, bias, bounds, .. }) = (conv.shape, conv.operands);
     let (first_in, all_depth) = (group * shape.group_inputs(), shape.depth());
     let patches = scratch.wrapping_add(panel_bytes(all_depth)).cast();
     let patches = Matrix::dense(patches, patch_stride(all_depth.min(MAX_DEPTH)));
     for depth in depth_blocks(all_depth) {
         let a = if is_pointwise(conv) {
-            Matrix::dense(input, shape.in_channels).from(pixels.start, first_in + depth.start)
+            Matrix::dense(input, in_stride).from(pixels.start, first_in + depth.start)
         } else {
             // SAFETY: the scratch holds this block of patches after its panel.
             unsafe { gather(conv, pixels.clone(), first_in, depth.clone(), patches) };
@@ -216,7 +216,7 @@ pub(super) unsafe fn gather(
         (shape.group_inputs(), shape.kernel[1], conv.operands.in_size[1]);
     let first_tap = depth.start / inputs;
     // Then the taps of a row of the kernel are one piece of the input.
-    let adjacent = shape.groups == 1 && shape.dilations[1] == 1;
+    let adjacent = shape.groups == 1 && shape.dilations[1] == 1 && conv.has_dense_input();
     let mut pixel = pixels.start;
     while pixel < pixels.end {
         let (image, y, x) = (pixel / width / height, pixel / width % height, pixel % width);
@@ -239,7 +239,7 @@ pub(super) unsafe fn gather(
                 1
             };
             let len = (depth.len() - done).min(taps * inputs - channel);
-            let stride = shape.strides[1].wrapping_mul(shape.in_channels);
+            let stride = shape.strides[1].wrapping_mul(conv.operands.in_stride);
             let src = src.map(|src| Matrix::dense(src.wrapping_add(first_in + channel), stride));
             // SAFETY: each piece lies within a line of the input, and they add up to `depth`.
             unsafe {

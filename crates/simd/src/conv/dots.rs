@@ -1,7 +1,8 @@
 //! Convolution with so few output channels that they would not fill a vector.
 //!
 //! Each output is a dot product, with a lane for each element of the patch. The patch is read
-//! where it lies, a *stretch* of adjacent elements at a time, unless it reaches the padding.
+//! where it lies, a *stretch* of adjacent elements at a time, unless it reaches the padding or
+//! the pixels have gaps.
 
 use std::ops::Range;
 
@@ -106,7 +107,7 @@ unsafe fn tiles<V: Vector, const PIXELS: usize, const OUTPUTS: usize>(
     pixels: Range<usize>,
     scratch: *mut f32,
 ) {
-    let (shape, ConvOperands { in_size, out_size, bias, bounds, out, .. }) =
+    let (shape, ConvOperands { in_size, out_size, bias, bounds, out, out_stride, .. }) =
         (conv.shape, conv.operands);
     let (([down, across], len), [last_y, last_x]) =
         (shape.stretches(), shape.kernel.map(|n| n - 1));
@@ -127,8 +128,10 @@ unsafe fn tiles<V: Vector, const PIXELS: usize, const OUTPUTS: usize>(
                 let (start, stride, steps) = match first
                     .zip(conv.pixel(image, corner[0], corner[1]))
                 {
-                    Some((first, _)) => (first, shape.strides[1] * shape.in_channels, in_image),
-                    None => {
+                    Some((first, _)) if conv.has_dense_input() => {
+                        (first, shape.strides[1] * shape.in_channels, in_image)
+                    }
+                    _ => {
                         let stride = shape.depth() + MAX_LANES;
                         let patches = Matrix::dense(scratch, stride);
                         direct::gather(conv, pixel..pixel + count, 0, 0..shape.depth(), patches);
@@ -156,7 +159,7 @@ unsafe fn tiles<V: Vector, const PIXELS: usize, const OUTPUTS: usize>(
                             clamp(some, bounds).canonical().store(results.as_mut_ptr().add(at));
                         }
                         for i in 0..count {
-                            out.add((pixel + i) * channels + first + output)
+                            out.add((pixel + i) * out_stride + first + output)
                                 .write_unaligned(results[i]);
                         }
                     }

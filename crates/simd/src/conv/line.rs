@@ -387,7 +387,7 @@ impl Block<'_> {
     /// Transforms the input of each tile into `points`.
     unsafe fn read<V: Vector>(&self, points: Points) {
         let (Form { rows, chunk, chunks, .. }, dilation) = (self.form, self.lines.dilation);
-        let channels = self.conv.shape.in_channels;
+        let (channels, in_stride) = (self.conv.shape.in_channels, self.conv.operands.in_stride);
         let whole = channels - channels % V::LANES;
         // SAFETY: each source is a whole pixel or zeros, and no load passes `channels`. What a
         // store writes past them, the next chunk overwrites or the row has room for.
@@ -404,7 +404,7 @@ impl Block<'_> {
                             for i in 0..POINTS {
                                 let at = (tap + i).wrapping_mul(dilation).wrapping_add(x);
                                 if at.wrapping_sub(pad) < len {
-                                    src[i] = first.add(at.wrapping_sub(pad) * channels);
+                                    src[i] = first.add(at.wrapping_sub(pad) * in_stride);
                                 }
                             }
                             for at in (0..whole).step_by(V::LANES) {
@@ -425,9 +425,9 @@ impl Block<'_> {
     /// Transforms `points` back into the channels `cols` of each tile's output. Where a point is
     /// huge or not finite it stores NaN. Returns whether there was none.
     unsafe fn write<V: Vector>(&self, points: Points, cols: Range<usize>) -> bool {
-        let ConvOperands { bias, bounds, out, .. } = self.conv.operands;
+        let ConvOperands { bias, bounds, out, out_stride, .. } = self.conv.operands;
         let bias = if bias.is_null() { self.zeros } else { bias };
-        let (channels, len, lines) = (self.conv.shape.out_channels, self.form.tile, self.lines);
+        let (len, lines) = (self.form.tile, self.lines);
         // SAFETY: `points` hold whole vectors, and stores stop at the line's end and at `cols`.
         unsafe {
             kernel!(V, {
@@ -435,8 +435,8 @@ impl Block<'_> {
                 for (index, tile) in self.tiles.clone().enumerate() {
                     let (line, x) = lines.locate(tile);
                     let count = len.min((lines.len - x).div_ceil(lines.dilation));
-                    let dst = out.add((line * lines.len + x) * channels);
-                    let step = lines.dilation.wrapping_mul(channels);
+                    let dst = out.add((line * lines.len + x) * out_stride);
+                    let step = lines.dilation.wrapping_mul(out_stride);
                     for col in cols.clone().step_by(V::LANES) {
                         let src = points.ptr.add(index * points.tile_stride + col - cols.start);
                         let mut m = V::load_each::<POINTS>(src, points.point_stride);

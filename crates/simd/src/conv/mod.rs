@@ -186,13 +186,15 @@ pub struct ConvOperands {
     pub out_size: [usize; 2],
     /// The zeros above and to the left. Those below and to the right follow from `out_size`.
     pub pads: [usize; 2],
-    /// `[batch, height, width, in_channels]`, dense.
+    /// `[batch, height, width, in_channels]`, with pixels `in_stride` elements apart.
     pub input: *const f32,
+    pub in_stride: usize,
     /// `[out_channels]`, or null for none.
     pub bias: *const f32,
     pub bounds: Bounds,
-    /// `[batch, height, width, out_channels]`, dense.
+    /// `[batch, height, width, out_channels]`, with pixels `out_stride` elements apart.
     pub out: *mut f32,
+    pub out_stride: usize,
 }
 
 impl ConvOperands {
@@ -240,9 +242,14 @@ impl<'a> Conv<'a> {
         Conv { isa, shape, method, operands, grid }
     }
 
+    /// Whether one pixel's channels are followed at once by the next's.
+    fn has_dense_input(&self) -> bool {
+        self.operands.in_stride == self.shape.in_channels
+    }
+
     /// A row for each pixel.
     fn output(&self) -> Matrix {
-        Matrix::dense(self.operands.out, self.shape.out_channels)
+        Matrix::dense(self.operands.out, self.operands.out_stride)
     }
 
     /// The input's coordinate on `axis` under `tap` of output `index`. In the padding it is past
@@ -263,7 +270,7 @@ impl<'a> Conv<'a> {
         (y < height && x < width).then(|| {
             self.operands
                 .input
-                .wrapping_add(((image * height + y) * width + x) * self.shape.in_channels)
+                .wrapping_add(((image * height + y) * width + x) * self.operands.in_stride)
         })
     }
 }

@@ -333,15 +333,15 @@ impl Block<'_> {
     /// Transforms `points` back into the channels `cols` of each tile's output.
     unsafe fn write<V: Vector, const N: usize>(&self, points: Points, cols: Range<usize>) {
         let ConvOperands { out_size: [height, width], bias, bounds, out, .. } = self.conv.operands;
-        let (channels, bias) =
-            (self.conv.shape.out_channels, if bias.is_null() { self.zeros } else { bias });
+        let (out_stride, bias) =
+            (self.conv.operands.out_stride, if bias.is_null() { self.zeros } else { bias });
         // SAFETY: `points` hold whole vectors, and stores stop at the image's edges and `cols`.
         unsafe {
             kernel!(
                 V,
                 for (index, tile) in self.tiles.clone().enumerate() {
                     let [image, y, x] = self.corner(tile, N - 2);
-                    let dst = out.add(((image * height + y) * width + x) * channels);
+                    let dst = out.add(((image * height + y) * width + x) * out_stride);
                     for col in cols.clone().step_by(V::LANES) {
                         let mut src = points.ptr.add(index * points.tile_stride + col - cols.start);
                         let (zero, bias) =
@@ -374,7 +374,7 @@ impl Block<'_> {
                                 }
                             }
                             for i in 0..N - 2 {
-                                let dst = dst.wrapping_add((i * width + j) * channels + col);
+                                let dst = dst.wrapping_add((i * width + j) * out_stride + col);
                                 let result = clamp(column[i], bounds);
                                 if whole {
                                     result.store(dst);

@@ -140,7 +140,9 @@ fn check_conv(random: &mut Random, shape: ConvShape, algorithm: ConvAlgorithm) {
     };
     let (weight_strides, weight_len) = random.layout([out_channels, inputs, kernel[0], kernel[1]]);
     let (width, bits) = random.pick(&[(Width::F32, 20), (Width::Bf16, 7), (Width::F16, 10)]);
-    let mut input = random.floats(batch * in_size[0] * in_size[1] * in_channels, 20);
+    let [in_stride, out_stride] = [in_channels, out_channels].map(|n| n + random.pick(&[0, 0, 5]));
+    let in_shape = [batch * in_size[0] * in_size[1], in_channels];
+    let mut input = random.floats(span(in_shape, [in_stride as isize, 1]), 20);
     let weights = random.floats(weight_len, bits);
     let bias = random.coin().then(|| random.floats(out_channels, 20));
     let bounds = random.pick(&[None, None, Some([0.0, f32::INFINITY]), Some([-0.5, 1.0])]);
@@ -162,7 +164,7 @@ fn check_conv(random: &mut Random, shape: ConvShape, algorithm: ConvAlgorithm) {
                 for channel in (0..inputs).filter(|_| y < in_size[0] && x < in_size[1]) {
                     let pixel = (image * in_size[0] + y) * in_size[1] + x;
                     let weight = weights[offset([out, channel, tap[0], tap[1]], weight_strides)];
-                    sum += f64::from(input[pixel * in_channels + out / outputs * inputs + channel])
+                    sum += f64::from(input[pixel * in_stride + out / outputs * inputs + channel])
                         * f64::from(weight);
                 }
             }
@@ -173,7 +175,7 @@ fn check_conv(random: &mut Random, shape: ConvShape, algorithm: ConvAlgorithm) {
         let runs = RUNS.map(|(threads, place)| {
             let (input, weights) = (Guarded::new(&input, place), Guarded::new(&weights, place));
             let bias = bias.as_ref().map(|bias| Guarded::new(bias, place));
-            let out = Guarded::new(&vec![7.0; rows * out_channels], place);
+            let out = Gapped::new([rows, out_channels], out_stride, place);
             // SAFETY: the weights are live.
             let packed = unsafe {
                 PackedConv::new(isa, shape, weights.ptr, weight_strides, algorithm, width)
@@ -188,11 +190,11 @@ fn check_conv(random: &mut Random, shape: ConvShape, algorithm: ConvAlgorithm) {
                 input: input.ptr,
                 bias,
                 bounds,
-                out: out.ptr,
+                out: out.ptr(),
+                in_stride,
+                out_stride,
             };
-            run(&Conv::new(&packed, operands, threads), [rows, out_channels], |row, col| {
-                out.get(row * out_channels + col)
-            })
+            out.written_by(&Conv::new(&packed, operands, threads))
         });
         let case =
             format!("{isa} {shape:?} {algorithm:?} {batch} {in_size:?} {out_size:?} {pads:?}");

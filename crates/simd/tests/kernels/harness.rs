@@ -69,6 +69,34 @@ impl<T> Drop for Guarded<T> {
     }
 }
 
+/// The output of a job, whose rows have gaps between them.
+pub struct Gapped {
+    data: Guarded<f32>,
+    shape: [usize; 2],
+    stride: usize,
+}
+
+impl Gapped {
+    const UNWRITTEN: f32 = 7.0;
+
+    pub fn new(shape: [usize; 2], stride: usize, place: Place) -> Self {
+        let data = vec![Self::UNWRITTEN; span(shape, [stride as isize, 1])];
+        Self { data: Guarded::new(&data, place), shape, stride }
+    }
+
+    pub fn ptr(&self) -> *mut f32 {
+        self.data.ptr
+    }
+
+    /// As [`run`], and checks that the gaps are left alone.
+    pub fn written_by(&self, job: &dyn Job) -> Vec<f32> {
+        let seen = run(job, self.shape, |row, col| self.data.get(row * self.stride + col));
+        let mut gaps = (0..self.data.len).filter(|at| at % self.stride >= self.shape[1]);
+        assert!(gaps.all(|at| self.data.get(at) == Self::UNWRITTEN), "a gap is written");
+        seen
+    }
+}
+
 pub struct Random(pub u64);
 
 impl Random {

@@ -9,4 +9,5 @@ mod conv;
 mod harness;
 mod integer;
 mod matmul;
+mod pool;
 mod strip;
