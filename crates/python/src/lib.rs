@@ -6,6 +6,7 @@
 
 mod arrays;
 mod debug;
+mod decoder;
 mod error;
 mod kinds;
 mod log;
@@ -33,6 +34,8 @@ mod _native {
 
     #[pymodule_export]
     use crate::debug::{Comparison, Inspector, bisect, diff};
+    #[pymodule_export]
+    use crate::decoder::Decoder;
     #[pymodule_export]
     use crate::model::{Cancellation, Model};
     #[pymodule_export]

@@ -97,6 +97,10 @@ impl Model {
         })
     }
 
+    fn compilations(&self) -> usize {
+        self.model.compilations()
+    }
+
     /// The outputs in these positions.
     fn run<'py>(
         &self,

@@ -8,6 +8,7 @@ import importlib
 from types import ModuleType
 
 from ._debug import bisect, diff
+from ._decoder import Decoder
 from ._errors import Cancelled, Error, Fail, InvalidArgument, InvalidModel, NoSuchFile, Unsupported
 from ._inspector import Inspector
 from ._native import __version__, optimize, set_optimize, set_seed
@@ -31,6 +32,7 @@ __all__ = [
     "Cancelled",
     "Comparison",
     "Culprit",
+    "Decoder",
     "Error",
     "ExecutionMode",
     "Fail",

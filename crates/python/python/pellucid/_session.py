@@ -11,6 +11,7 @@ from typing import Any
 
 from . import _native
 from ._arrays import Array
+from ._decoder import Decoder
 from ._errors import InvalidArgument
 from ._inspector import Inspector
 from ._options import PROVIDER, Provider, RunOptions, SessionOptions, check_providers, settings
@@ -109,6 +110,15 @@ class InferenceSession:
             raise InvalidArgument(f"expected outputs among {known}, found {name}") from None
         cancellation = run_options._cancellation if run_options else None
         return self._model.run(wanted, dict(input_feed), cancellation)
+
+    def decoder(self, carried: Mapping[str, str]) -> Decoder:
+        """Starts a sequence of runs, in which each of these outputs becomes its input."""
+        return Decoder(_native.Decoder(self._model, list(carried.items())))
+
+    @property
+    def compilations(self) -> int:
+        """How many plans have been compiled."""
+        return self._model.compilations()
 
     def tap(self, feed: Feed, *selectors: str) -> Tapped:
         """Runs the model, and gives the values that any selector picks, or else all.
