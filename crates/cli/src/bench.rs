@@ -3,6 +3,8 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
+use pellucid::{Model, Tensors};
 use serde::Serialize;
 
 use crate::flags::{ModelFlags, seconds};
@@ -17,6 +19,10 @@ pub struct Args {
     /// How long to go on running; there are three runs at least
     #[arg(long, value_name = "S", default_value = "2", value_parser = seconds)]
     seconds: Duration,
+    /// Time a decoder's step, with this output carried to this input; a `*` in both stands for
+    /// the same text; repeatable
+    #[arg(long, value_name = "OUTPUT=INPUT", value_parser = carried)]
+    carry: Vec<(String, String)>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -42,16 +48,16 @@ impl Args {
         let load_ms = milliseconds(start.elapsed());
 
         let feed = self.model.feed(model.inputs())?;
-        let inputs = feed.as_inputs();
+        let mut run = self.runner(&model, &feed)?;
         let start = Instant::now();
-        model.run(&inputs)?;
+        run()?;
         let first_run_ms = milliseconds(start.elapsed());
 
         // A run's time includes dropping its outputs.
         let (mut times, start) = (Times::default(), Instant::now());
         let mut last = Duration::ZERO;
         while times.count < FEWEST_RUNS || last < self.seconds {
-            black_box(model.run(&inputs)?);
+            black_box(run()?);
             let now = start.elapsed();
             times.push(now - last);
             last = now;
@@ -69,6 +75,53 @@ impl Args {
         if self.json { print_json(&report) } else { print(report.table()) }?;
         Ok(Status::Done)
     }
+
+    /// What runs the model on `feed`. A decoder's caches are cut back after each step, so that every
+    /// step is the same.
+    fn runner<'a>(&self, model: &'a Model, feed: &'a Tensors) -> Result<Runner<'a>> {
+        let mut inputs = feed.as_inputs();
+        if self.carry.is_empty() {
+            return Ok(Box::new(move || model.run(&inputs)));
+        }
+        let pairs = self.carry.iter().map(|(output, input)| pairs(model, output, input));
+        let pairs: Vec<_> = pairs.flatten_ok().try_collect()?;
+        let mut decoder = model.decoder(pairs.iter().map(|(output, input)| (output, input)))?;
+        let carried =
+            feed.iter().filter(|(name, _)| pairs.iter().any(|pair| pair.1 == *name)).collect_vec();
+        Ok(Box::new(move || {
+            let outputs = decoder.step(&inputs)?;
+            for (name, tensor) in &carried {
+                // What cannot be cut back goes on being fed.
+                if decoder.rewind(name, tensor.shape()) {
+                    inputs.retain(|input| input.0 != *name);
+                }
+            }
+            Ok(outputs)
+        }))
+    }
+}
+
+type Runner<'a> = Box<dyn FnMut() -> pellucid::Result<Tensors> + 'a>;
+
+fn carried(text: &str) -> Result<(String, String), &'static str> {
+    let (output, input) = text.split_once('=').ok_or("expected an output, `=` and an input")?;
+    Ok((output.to_owned(), input.to_owned()))
+}
+
+/// Each output that fits the pattern `output`, with its input.
+fn pairs(model: &Model, output: &str, input: &str) -> Result<Vec<(String, String)>> {
+    let Some((before, after)) = output.split_once('*') else {
+        return Ok(vec![(output.to_owned(), input.to_owned())]);
+    };
+    let pair = |name: &String| {
+        let text = name.strip_prefix(before)?.strip_suffix(after)?;
+        Some((name.clone(), input.replacen('*', text, 1)))
+    };
+    let pairs = model.outputs().iter().filter_map(|port| pair(&port.name)).collect_vec();
+    if pairs.is_empty() {
+        Err(format!("--carry: expected an output like {output:?}, found none"))?;
+    }
+    Ok(pairs)
 }
 
 /// The times of runs. Millions of them would swell the peak of memory, so an even sample is kept.

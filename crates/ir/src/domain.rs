@@ -38,6 +38,7 @@ impl Domain {
             }
             Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Expand(_) => return None,
             Op::Windows { .. } | Op::Concat(_) | Op::Pad(_) | Op::Scatter(_) => return None,
+            Op::Splice { .. } => return None,
             Op::Update(_) | Op::Host(_) | Op::If(_) | Op::Loop(_) | Op::Result(_) => return None,
         })
     }

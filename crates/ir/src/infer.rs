@@ -98,6 +98,22 @@ fn infer(op: &Op, operands: &[&Type], checks: &mut Vec<Check>) -> Inferred<Type>
             need(reduction.is_none_or(|reduction| combines(reduction, x.dtype)), "numbers")?;
             (*x).clone()
         }
+        (&Op::Splice { axis, ref length }, [x, indices, updates]) => {
+            let ranks = axis < x.rank() && [indices.rank(), updates.rank()] == [x.rank(); 2];
+            let fits = |own: usize| match [x, indices, updates].map(|ty| &ty.shape[own]) {
+                [_, index, update] if own == axis => index == update,
+                [data, index, update] => data == update && (index == update || *index == Dim::ONE),
+            };
+            let dtypes = indices.dtype == DType::I64 && x.dtype == updates.dtype;
+            need(
+                ranks && dtypes && (0..x.rank()).all(fits),
+                "data, i64 indices and their updates",
+            )?;
+            checks.push(Check::new("the new length", length, AtLeast, &x.shape[axis]));
+            let mut ty = (*x).clone();
+            ty.shape[axis] = length.clone();
+            ty
+        }
         (Op::Reduce(reduction, axes), [x]) => {
             need(combines(*reduction, x.dtype) && !is_half(x), "a dtype that can be reduced")?;
             reduced(x, axes)?
@@ -137,9 +153,21 @@ fn infer(op: &Op, operands: &[&Type], checks: &mut Vec<Check>) -> Inferred<Type>
             checks.extend(pool.pads.iter().map(|pad| Check::new("padding", pad, AtLeast, 0)));
             Type::new(x.dtype, [&x.shape[..2], &pool.counts].concat())
         }
-        (Op::Attention { .. }, [q, k, v, mask @ ..]) if mask.len() <= 1 => {
-            need(operands.iter().all(|ty| ty.dtype == DType::F32), "f32 operands")?;
-            Type::new(DType::F32, attention(&q.shape, &k.shape, &v.shape, mask)?)
+        (Op::Attention { .. }, [q, k, v, rest @ ..]) => {
+            let (mask, spans) = rest.split_at(rest.partition_point(|ty| ty.dtype != DType::I32));
+            let floats = [q, k, v].into_iter().chain(mask).all(|ty| ty.dtype == DType::F32);
+            need(floats && mask.len() <= 1, "f32 queries, keys, values and at most one mask")?;
+            let shape = attention(&q.shape, &k.shape, &v.shape, mask)?;
+            let bounds = [&shape[..shape.len() - 1], &[2.into()]].concat();
+            let fits = match spans {
+                [] => true,
+                [spans] => {
+                    spans.dtype == DType::I32 && broadcast([&bounds[..], &spans.shape])? == bounds
+                }
+                _ => false,
+            };
+            need(fits, "two i32 bounds on the keys of each query")?;
+            Type::new(DType::F32, shape)
         }
         (Op::Measure(_), [x]) => {
             need(**x == Type::scalar(DType::I64), "an i64 scalar")?;

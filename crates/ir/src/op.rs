@@ -51,6 +51,13 @@ pub enum Op {
     /// The value of its [`copying`](Update::copying) twin, in the memory of its first operand
     /// wherever the graph owns that memory and no later node needs what is overwritten.
     Update(Update),
+    /// `(data, indices: i64, updates)`: the data, lengthened with zeros along the axis, in which
+    /// each update in turn takes the position there that its index names. Indices are as Gather's,
+    /// and broadcast to the updates along the other axes. It is in place as [`Update::Append`] is.
+    Splice {
+        axis: usize,
+        length: Dim,
+    },
 
     /// Keeps the axes, which ascend, as size 1. Not on f16 or bf16, like the rest below.
     Reduce(Reduction, Vec<usize>),
@@ -69,6 +76,7 @@ pub enum Op {
     /// weights are kept in 16 bits where that is exact.
     MatMul {
         narrow: bool,
+        activations: Activations,
     },
     /// `(a [.., m, k], a_zero: scalar, b [k, n], b_zero: scalar or [n])`, each u8 or i8, to i32.
     IntMatMul,
@@ -80,8 +88,13 @@ pub enum Op {
     /// `softmax(scale * q k^T + mask) v`. K, V and the mask broadcast to q's leading axes, and the
     /// mask to `[s, t]`, as in `Map`. With `zero_nan`, NaN probabilities count as 0; with
     /// `zero_masked`, only those of a row whose scores are all `-inf` do.
+    ///
+    /// `softcap` makes each scaled score `cap * tanh(score / cap)`. A last operand of i32,
+    /// `[.., s, 2]`, has the first key that each query sees and the one after its last. Other keys
+    /// have no effect on it, and with none it gives zeros.
     Attention {
         scale: f32,
+        softcap: Option<f32>,
         zero_nan: bool,
         zero_masked: bool,
     },
@@ -93,6 +106,15 @@ pub enum Op {
     Loop(Box<Loop>),
     /// One of the [`results`](Op::results) of its operand.
     Result(usize),
+}
+
+/// Whether the left side of a product with [`Blocks`](crate::Blocks) of weights is rounded to 8 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Activations {
+    Exact,
+    /// It is exact, but the model allows a pass to round it.
+    MayQuantize,
+    Quantized,
 }
 
 /// A change to part of a tensor, which costs only as much as that part.

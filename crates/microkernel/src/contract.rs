@@ -8,7 +8,7 @@ use pellucid_tensor::Dim;
 
 use crate::call::{Call, Runner};
 use crate::error::Error;
-use crate::weights::Weights;
+use crate::weights::{Layout, Weights};
 
 /// Computes an operation tile by tile, for generated code to finish. The value holds what is known
 /// before the run; equal ones share their packed weights.
@@ -54,6 +54,8 @@ pub struct Given<'a> {
     pub is_constant: bool,
     /// That of the constant.
     pub encoding: Option<&'a Encoding>,
+    /// Where the view lies in the constant.
+    pub layout: Option<Layout>,
 }
 
 /// How a microkernel takes one operand.

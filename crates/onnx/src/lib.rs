@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod external;
+mod four_bit;
 mod load;
 mod order;
 mod origin;

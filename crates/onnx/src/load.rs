@@ -10,6 +10,7 @@ use pellucid_tensor::{Dim, Symbol, Tensor};
 use prost::Message;
 
 use crate::error::{invalid, unsupported};
+use crate::four_bit::FourBitValues;
 use crate::proto::{self, kind};
 use crate::tensors::{self, TensorReader};
 use crate::{Error, order, origin};
@@ -98,6 +99,7 @@ pub(crate) fn model(
     let mut loader = Loader {
         builder: Builder::new(FALLBACK_OPSET),
         tensors,
+        four_bit: FourBitValues::default(),
         limits,
         functions,
         opsets: opsets(&model.opset_import)?,
@@ -130,6 +132,7 @@ fn metadata(model: &proto::Model, graph: &proto::Graph) -> Metadata {
 struct Loader<'a> {
     builder: Builder,
     tensors: TensorReader,
+    four_bit: FourBitValues,
     limits: &'a Limits,
     functions: HashMap<FunctionKey<'a>, &'a proto::Function>,
     opsets: Opsets<'a>,
@@ -186,6 +189,14 @@ impl Loader<'_> {
                     scope.define(name, Some(value))?;
                 }
             }
+        }
+
+        let declared = graph.input.iter().filter_map(|info| {
+            Some((&info.name, info.value_type.as_ref()?.tensor.as_ref()?.elem_type))
+        });
+        for (name, code) in graph.initializer.iter().map(|x| (&x.name, x.data_type)).chain(declared)
+        {
+            scope.find(name)?.into_iter().for_each(|value| self.four_bit.note(value, code));
         }
 
         let nodes = self.nodes(&graph.node, &mut scope, HashMap::new(), depth)?;
@@ -285,6 +296,11 @@ impl Loader<'_> {
                 if value.is_some() {
                     scope.define(name, value).map_err(|error| error.at(node.reference()))?;
                 }
+                if let Some((value, constant)) =
+                    value.zip(proto.attribute.iter().find_map(|x| x.t.as_ref()))
+                {
+                    self.four_bit.note(value, constant.data_type);
+                }
                 node.outputs.push(value);
             }
             nodes.push(node);
@@ -335,6 +351,7 @@ impl Loader<'_> {
                 return Err(invalid!("the attribute {name:?} is given twice"));
             }
         }
+        self.four_bit.admit(node)?;
         Ok(())
     }
 

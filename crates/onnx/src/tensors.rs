@@ -8,10 +8,14 @@ use pellucid_tensor::{DType, SharedBytes, Tensor, byte_size};
 
 use crate::error::{invalid, unsupported};
 use crate::external::ExternalData;
+use crate::four_bit::{is_four_bit, unpack};
 use crate::{Error, proto};
 
 /// The dtype with this code, for the value called `name`.
 pub(crate) fn dtype(code: i32, name: &str) -> Result<DType, Error> {
+    if is_four_bit(code) {
+        return Ok(DType::I8);
+    }
     DType::from_onnx_code(code.into()).ok_or_else(|| {
         let found = match code {
             8 => "string",
@@ -21,8 +25,6 @@ pub(crate) fn dtype(code: i32, name: &str) -> Result<DType, Error> {
             18 => "float8e4m3fnuz",
             19 => "float8e5m2",
             20 => "float8e5m2fnuz",
-            21 => "uint4",
-            22 => "int4",
             23 => "float4e2m1",
             24 => "float8e8m0",
             25 => "uint2",
@@ -65,6 +67,8 @@ impl TensorReader {
             return Err(unsupported!("tensor {name:?} is stored in segments"));
         }
         let size = byte_size(dtype, &shape).map_err(|error| faulty(name, error))?;
+        let (count, packed) = (size, is_four_bit(tensor.data_type));
+        let size = if packed { count.div_ceil(2) } else { size };
         let float_span = tensor.float_span.as_ref().filter(|_| dtype == DType::F32);
         let bytes = match (&tensor.raw_data, tensor.raw_span.as_ref().or(float_span)) {
             _ if tensor.data_location == proto::EXTERNAL => self.external(tensor, size)?,
@@ -72,6 +76,13 @@ impl TensorReader {
             (_, Some(span)) => self.span(span).ok_or_else(|| faulty(name, "an unknown field"))?,
             _ => typed_field(tensor, dtype),
         };
+        if packed {
+            let bytes =
+                stored_tensor(DType::U8, &[size], bytes).map_err(|error| faulty(name, error))?;
+            let numbers =
+                unpack(bytes, tensor.data_type, count).map_err(|error| faulty(name, error))?;
+            return numbers.reshape(&shape).map_err(|error| faulty(name, error));
+        }
         stored_tensor(dtype, &shape, bytes).map_err(|error| faulty(name, error))
     }
 

@@ -25,6 +25,7 @@ mod loop_invariants;
 mod narrow_weights;
 mod plain_mean;
 mod pools;
+mod quantize_activations;
 mod reduce_first;
 mod reduction_fusion;
 mod rms_norm;
@@ -72,6 +73,7 @@ pub(crate) const CHOOSE: &[Pass] = &[
     few_channels::PASS,
     winograd::PASS,
     narrow_weights::PASS,
+    quantize_activations::PASS,
     channels_last::PASS,
     write_transposed::PASS,
     in_place::PASS,

@@ -81,6 +81,13 @@ impl Decoder {
         self.state.pairs().iter().enumerate().filter_map(carried).collect()
     }
 
+    /// Cuts a carried input back to the shape that it had, so that a benchmark can repeat a step.
+    /// Returns whether it now has that shape.
+    #[doc(hidden)]
+    pub fn rewind(&mut self, input: &str, shape: &[usize]) -> bool {
+        self.model.graph().input_position(input).is_ok_and(|input| self.state.rewind(input, shape))
+    }
+
     /// Forgets the state, for a new sequence.
     pub fn reset(&mut self) {
         self.state.reset();

@@ -35,6 +35,16 @@ impl State {
         }
     }
 
+    /// Cuts what is carried to an input back to an earlier shape. Returns whether it now has that.
+    pub fn rewind(&mut self, input: usize, shape: &[usize]) -> bool {
+        let pair = self.pairs.iter().position(|pair| pair.1 == input);
+        match pair.and_then(|pair| self.carried[pair].as_mut()) {
+            Some(Carried::InPlace(cache)) => cache.shorten(shape),
+            Some(Carried::Dense(tensor)) => tensor.shape() == shape,
+            None => false,
+        }
+    }
+
     pub fn reset(&mut self) {
         self.carried.fill_with(|| None);
     }

@@ -17,7 +17,13 @@ pub fn growing(
     present: NodeId,
 ) -> Option<CacheId> {
     let (graph, frame) = (values.graph, &mut builder.frame);
-    let Op::Update(Update::Append(axis)) = graph[present].op else { return None };
+    let is_private = || graph.consumers(past).count() == 1 && !graph.is_output(past);
+    let axis = match graph[present].op {
+        Op::Update(Update::Append(axis)) => axis,
+        // It may overwrite what `past` holds.
+        Op::Splice { axis, .. } if is_private() => axis,
+        _ => return None,
+    };
     let length = &graph[present].ty.shape[axis];
     if graph[present].inputs[0] != past || !frame.knows(length) {
         return None;

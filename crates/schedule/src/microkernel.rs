@@ -1,13 +1,14 @@
 //! Lays out the operands and the result of a microkernel as it needs them.
 
 use itertools::Itertools;
-use pellucid_ir::{Func, NodeId, Op};
+use pellucid_ir::{Func, NodeId, Op, Type};
 use pellucid_microkernel::{Candidate, Chosen, Given, Need, Needs, choose};
 use pellucid_tensor::Dim;
 
 use crate::builder::Builder;
-use crate::data::{Error, MicrokernelCall, Packable, Packing};
+use crate::data::{Error, MicrokernelCall, Packable, Packing, Tiles};
 use crate::moves;
+use crate::nest::NestBuilder;
 use crate::values::Values;
 use crate::view::{Base, View};
 
@@ -31,12 +32,55 @@ pub fn anchor(
     stored: &[(NodeId, View)],
 ) -> Result<Anchor, Error> {
     let (node, views) = (&values.graph[id], values.operands(id));
-    let (microkernel, needs) = accept(values, id, &views)?;
+    let (microkernel, needs) = accept(&node.op, &views, &node.ty)
+        .ok_or_else(|| Error(format!("{}: no microkernel takes it", node.op.name())))?;
     let (nodes, bounds) = match needs.clamps {
         true => clamping(builder, values, id, stored),
         false => (vec![id], None),
     };
 
+    let laid_out = lay_out(builder, microkernel, &needs, &views);
+    let own_first = stored.iter().sorted_by_key(|(id, _)| Some(id) != nodes.last());
+    let mut results = own_first.map(|(_, view)| view);
+    let same_size = |view: &View| view.dtype.size() == node.ty.dtype.size();
+    let tiles = match results.find(|view| same_size(view) && suits(view, &needs)) {
+        Some(view) => View { dtype: node.ty.dtype, ..view.clone() },
+        None => builder.allocate(&node.ty, Some(&needs.order)),
+    };
+    let call = MicrokernelCall { bounds, flushes: node.flushes, ..call(builder, &needs, &laid_out, &tiles) };
+    Ok(Anchor { nodes, call, tiles, order: needs.order })
+}
+
+/// Computes an operation into a new buffer, with no epilogue, if some microkernel takes it.
+pub fn alone(builder: &mut Builder, op: &Op, views: &[View], ty: &Type) -> Option<View> {
+    let (microkernel, needs) = accept(op, views, ty)?;
+    let laid_out = lay_out(builder, microkernel, &needs, views);
+    let (result, nest) =
+        (builder.allocate(ty, Some(&needs.order)), NestBuilder::new(&ty.shape, &[]));
+    let (call, loops) =
+        (call(builder, &needs, &laid_out, &result), nest.loops_of_tiles(&needs.order));
+    nest.launch(builder, &loops, Tiles::Microkernel(Box::new(call)));
+    Some(result)
+}
+
+fn accept(op: &Op, views: &[View], result: &Type) -> Option<(Chosen, Needs)> {
+    let types = views.iter().map(View::ty).collect_vec();
+    let operands = types.iter().zip(views).map(|(ty, view)| {
+        let layout = view.weights().map(|weights| weights.layout().clone());
+        let encoding =
+            if let Base::Encoded(weights) = &view.base { Some(&weights.encoding) } else { None };
+        Given { ty, is_constant: layout.is_some(), encoding, layout }
+    });
+    choose(&Candidate { op, operands: &operands.collect_vec(), result })
+}
+
+/// Adds the microkernel's packing to the schedule, and returns the operands that are not packed.
+fn lay_out(
+    builder: &mut Builder,
+    microkernel: Chosen,
+    needs: &Needs,
+    views: &[View],
+) -> Vec<Option<View>> {
     let (mut laid_out, mut packed) = (Vec::new(), Vec::new());
     for (view, need) in views.iter().zip(&needs.operands) {
         laid_out.push(match need {
@@ -56,38 +100,24 @@ pub fn anchor(
         None => Packable::Computed(packed.iter().map(|view| builder.operand(view)).collect()),
     };
     builder.schedule.packings.push(Packing { microkernel, weights });
-
-    let own_first = stored.iter().sorted_by_key(|(id, _)| Some(id) != nodes.last());
-    let mut results = own_first.map(|(_, view)| view);
-    let same_size = |view: &View| view.dtype.size() == node.ty.dtype.size();
-    let tiles = match results.find(|view| same_size(view) && suits(view, &needs)) {
-        Some(view) => View { dtype: node.ty.dtype, ..view.clone() },
-        None => builder.allocate(&node.ty, Some(&needs.order)),
-    };
-    let call = MicrokernelCall {
-        packing: builder.schedule.packings.len() - 1,
-        operands: laid_out.iter().map(|view| view.as_ref().map(|x| builder.operand(x))).collect(),
-        result: builder.operand(&tiles),
-        sizes: builder.frame.sizes(&needs.sizes),
-        bounds,
-        flushes: node.flushes,
-    };
-    Ok(Anchor { nodes, call, tiles, order: needs.order })
+    laid_out
 }
 
-fn accept(values: &Values<'_>, id: NodeId, views: &[View]) -> Result<(Chosen, Needs), Error> {
-    let (graph, node) = (values.graph, &values.graph[id]);
-    let operands = node.inputs.iter().zip(views).map(|(&input, view)| Given {
-        ty: &graph[input].ty,
-        is_constant: view.weights().is_some(),
-        encoding: if let Base::Encoded(weights) = &view.base {
-            Some(&weights.encoding)
-        } else {
-            None
-        },
-    });
-    let candidate = Candidate { op: &node.op, operands: &operands.collect_vec(), result: &node.ty };
-    choose(&candidate).ok_or_else(|| Error(format!("{}: no microkernel takes it", node.op.name())))
+/// The call of the microkernel that was laid out last.
+fn call(
+    builder: &mut Builder,
+    needs: &Needs,
+    operands: &[Option<View>],
+    result: &View,
+) -> MicrokernelCall {
+    MicrokernelCall {
+        packing: builder.schedule.packings.len() - 1,
+        operands: operands.iter().map(|view| view.as_ref().map(|x| builder.operand(x))).collect(),
+        result: builder.operand(result),
+        sizes: builder.frame.sizes(&needs.sizes),
+        bounds: None,
+        flushes: false,
+    }
 }
 
 /// Whether the microkernel can write its result there.

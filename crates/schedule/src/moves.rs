@@ -55,10 +55,11 @@ pub fn pad(builder: &mut Builder, data: &View, fill: &View, pads: &[(Dim, Dim)],
     copy(builder, data, &inside);
 }
 
-/// Changes rows of `table` where it lies.
+/// Changes `table` where it lies, at positions along an axis. The indices broadcast to the updates.
 pub fn scatter(
     builder: &mut Builder,
     table: &View,
+    axis: usize,
     indices: &View,
     updates: &View,
     reduction: Option<Reduction>,
@@ -68,9 +69,9 @@ pub fn scatter(
     let mut nest = NestBuilder::new(&updates.shape, &[]);
     let mut value = nest.load(builder, updates);
     let leader = nest.widest_access();
-    let index = nest.load(builder, &indices.with_new_axes(1, 1));
-    let row = table.narrow(0, &Dim::ZERO, &Dim::ONE);
-    let place = nest.indexed(builder, table, 0, index, &row, builder.frame.handle);
+    let index = nest.load(builder, &indices);
+    let row = table.narrow(axis, &Dim::ZERO, &Dim::ONE);
+    let place = nest.indexed(builder, table, axis, index, &row, builder.frame.handle);
     if let Some(reduction) = reduction {
         let old = nest.formula.add(Expr::Load(place), table.dtype);
         value = nest.formula.apply(reduction.func(), &[old, value]);

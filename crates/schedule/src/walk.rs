@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use itertools::Itertools;
 use pellucid_ir::{Check, Domain, Graph, NodeId, Op, Reduction, Update};
 use pellucid_source::Handle;
-use pellucid_tensor::Dim;
+use pellucid_tensor::{Dim, Tensor};
 
 use crate::builder::Builder;
 use crate::data::{Error, Step};
@@ -89,6 +89,18 @@ fn alone(builder: &mut Builder, values: &mut Values<'_>, id: NodeId) -> Result<(
             moves::concat(builder, new, axis, start, &result);
             result
         }
+        &Op::Splice { axis, ref length } => {
+            let [data, indices, updates] = [0, 1, 2].map(|operand| &values[node.inputs[operand]]);
+            let (held, cache) = (&data.shape[axis], values.planned.get(&id));
+            let result = cache.cloned().unwrap_or_else(|| fresh(builder));
+            if cache.is_none() {
+                moves::copy(builder, data, &result.narrow(axis, &Dim::ZERO, held));
+            }
+            let zero = View::of(&Tensor::scalar(0).cast(data.dtype));
+            moves::copy(builder, &zero, &result.narrow(axis, held, &(length - held)));
+            moves::scatter(builder, &result, axis, indices, updates, None);
+            result
+        }
         Op::Pad(pads) => {
             let result = fresh(builder);
             moves::pad(builder, &values[node.inputs[0]], &values[node.inputs[1]], pads, &result);
@@ -157,6 +169,6 @@ fn scatter(
         let (table, indices) = (builder.operand(&table), builder.operand(indices));
         builder.steps.push(Step::SaveRows { table, indices });
     }
-    moves::scatter(builder, &table, indices, updates, reduction);
+    moves::scatter(builder, &table, 0, &indices.with_new_axes(1, 1), updates, reduction);
     table
 }

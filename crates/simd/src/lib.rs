@@ -32,7 +32,7 @@ mod vector;
 mod width;
 
 pub use attention::{Attention, AttentionAxis, AttentionOperands};
-pub use blocks::{Activations, BlockMatMul, BlockShape, PackedBlocks};
+pub use blocks::{Activations, BlockGather, BlockMatMul, BlockShape, PackedBlocks};
 pub use buffer::{AllocError, Buffer};
 pub use compact::{CompactMatrix, Decoder};
 pub use conv::{

@@ -3,12 +3,14 @@
 //! An [`Op::Decode`](crate::Op::Decode) of constants is an encoded constant. Products, convolutions
 //! and gathers read it as it is stored, so it is never held in f32.
 
+mod blocks;
 mod gguf;
 mod halves;
 mod integers;
 
 use std::hash::{Hash, Hasher};
 
+pub use blocks::Blocks;
 pub use halves::HALVES;
 pub use integers::Channels;
 use pellucid_tensor::{DType, Dim, ReadError, Tensor, TensorView};
@@ -16,7 +18,7 @@ use pellucid_tensor::{DType, Dim, ReadError, Tensor, TensorView};
 use crate::Type;
 
 /// A row for each file of formats.
-const FORMATS: &[&[Format]] = &[&[HALVES], &[integers::INTEGERS], gguf::FORMATS];
+const FORMATS: &[&[Format]] = &[&[HALVES], &[integers::INTEGERS], &[blocks::BLOCKS], gguf::FORMATS];
 
 /// One way to store weights. Its operands are read flat, whatever their shapes.
 #[derive(Clone, Copy)]

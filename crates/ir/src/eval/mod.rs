@@ -25,7 +25,7 @@ pub enum EvalError {
 type Result<T> = std::result::Result<T, EvalError>;
 
 /// The value of a node of type `ty`, which [`Op::infer`] gave for these operands. It is `None`
-/// where that depends on a symbol, and for convolution, attention, `Host` and control flow.
+/// where that depends on a symbol, and for convolution, attention, `Splice`, `Host` and control flow.
 ///
 /// It allocates a small multiple of the operands' and the result's sizes, which the caller bounds.
 pub fn evaluate(op: &Op, operands: &[&Tensor], ty: &Type) -> Result<Option<Tensor>> {
@@ -36,7 +36,9 @@ pub fn evaluate(op: &Op, operands: &[&Tensor], ty: &Type) -> Result<Option<Tenso
     Ok(Some(match (op, operands) {
         (Op::Constant(tensor), _) => tensor.clone(),
         (Op::Input(_) | Op::Conv(_) | Op::Pool(_) | Op::Attention { .. } | Op::Measure(_), _)
-        | (Op::Host(_) | Op::If(_) | Op::Loop(_) | Op::Result(_), _) => return Ok(None),
+        | (Op::Splice { .. } | Op::Host(_) | Op::If(_) | Op::Loop(_) | Op::Result(_), _) => {
+            return Ok(None);
+        }
         (Op::Update(update), _) => return evaluate(&update.copying(), operands, ty),
         _ if shape.contains(&0) => Tensor::from_bytes(ty.dtype, shape, Vec::new())?,
         (Op::Dims(_, dims), _) => {

@@ -68,6 +68,7 @@ impl Op {
             Self::Scatter(_) => "scatter",
             Self::Update(Update::Append(_)) => "append",
             Self::Update(Update::Rows(_)) => "update_rows",
+            Self::Splice { .. } => "splice",
             Self::Reduce(..) => "reduce",
             Self::Mean(_) => "mean",
             Self::Softmax(_) => "softmax",

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::scanner::{ParseError, Parsed, Scanner};
 use crate::{
-    Algorithm, Conv, Encoding, Format, Func, Graph, Host, If, KernelId, Location, Loop, Math, Node,
+    Activations, Algorithm, Conv, Encoding, Format, Func, Graph, Host, If, KernelId, Location, Loop, Math, Node,
     NodeId, Op, Pool, Program, Reduction, Span, Type, Update, Window,
 };
 
@@ -109,6 +109,7 @@ fn op(s: &mut Scanner, kind: &str, declared: Option<&Type>) -> Parsed<Op> {
         "scatter" => Op::Scatter(s.after("with", reduction)?),
         "append" => Op::Update(Update::Append(s.literal()?)),
         "update_rows" => Op::Update(Update::Rows(s.after("with", reduction)?)),
+        "splice" => Op::Splice { axis: s.literal()?, length: s.expect("to")?.dim()? },
         "reduce" => Op::Reduce(reduction(s)?, axes(s)?),
         "mean" => Op::Mean(axes(s)?),
         "softmax" => Op::Softmax(s.literal()?),
@@ -117,12 +118,20 @@ fn op(s: &mut Scanner, kind: &str, declared: Option<&Type>) -> Parsed<Op> {
             epsilon: s.expect("epsilon")?.literal()?,
             center: s.eat("center"),
         },
-        "matmul" => Op::MatMul { narrow: s.eat("narrow") },
+        "matmul" => Op::MatMul {
+            narrow: s.eat("narrow"),
+            activations: match [s.eat("may_quantize"), s.eat("quantized")] {
+                [_, true] => Activations::Quantized,
+                [true, _] => Activations::MayQuantize,
+                _ => Activations::Exact,
+            },
+        },
         "int_matmul" => Op::IntMatMul,
         "conv" => Op::Conv(Box::new(conv(s)?)),
         "pool" => Op::Pool(Box::new(pool(s)?)),
         "attention" => Op::Attention {
             scale: s.expect("scale")?.literal()?,
+            softcap: s.after("softcap", Scanner::literal)?,
             zero_nan: s.eat("zero_nan"),
             zero_masked: s.eat("zero_masked"),
         },

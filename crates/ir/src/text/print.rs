@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use itertools::Itertools;
 use pellucid_tensor::{Dim, Element, Tensor, with_element};
 
-use crate::{Algorithm, Graph, Location, Node, NodeId, Op, Program, Span, Window};
+use crate::{Activations, Algorithm, Graph, Location, Node, NodeId, Op, Program, Span, Window};
 
 /// A constant with more elements than this prints as its first `PREFIX`.
 const WHOLE: usize = 16;
@@ -94,6 +94,7 @@ fn write_parameters(f: &mut Formatter<'_>, op: &Op) -> fmt::Result {
             write!(f, " {:?} {}", encoding.format.name, list(&encoding.parameters))
         }
         Op::Update(update) => write_parameters(f, &update.copying()),
+        Op::Splice { axis, length } => write!(f, " {axis} to {length}"),
         Op::Iota(len) => write!(f, " {len}"),
         Op::Map(func) => func.target().map_or(Ok(()), |dtype| write!(f, " {dtype}")),
         Op::Transpose(permutation) => write!(f, " {}", list(permutation)),
@@ -111,7 +112,14 @@ fn write_parameters(f: &mut Formatter<'_>, op: &Op) -> fmt::Result {
         Op::Normalize { axes, center, epsilon } => {
             write!(f, " {} epsilon {epsilon:?}{}", list(axes), flag("center", *center))
         }
-        Op::MatMul { narrow } => f.write_str(&flag("narrow", *narrow)),
+        Op::MatMul { narrow, activations } => {
+            f.write_str(&flag("narrow", *narrow))?;
+            f.write_str(match activations {
+                Activations::Exact => "",
+                Activations::MayQuantize => " may_quantize",
+                Activations::Quantized => " quantized",
+            })
+        }
         Op::Conv(conv) => {
             write!(f, " {} pads {}", list(conv.windows.iter().map(window)), pads(&conv.pads))?;
             if conv.groups != 1 {
@@ -129,9 +137,10 @@ fn write_parameters(f: &mut Formatter<'_>, op: &Op) -> fmt::Result {
             write!(f, " {} {}", pool.reduction.name(), list(pool.windows.iter().map(window)))?;
             write!(f, " pads {} counts {}", list(&pool.pads), list(&pool.counts))
         }
-        Op::Attention { scale, zero_nan, zero_masked } => {
-            write!(f, " scale {scale:?}{}", flag("zero_nan", *zero_nan))?;
-            write!(f, "{}", flag("zero_masked", *zero_masked))
+        Op::Attention { scale, softcap, zero_nan, zero_masked } => {
+            write!(f, " scale {scale:?}")?;
+            softcap.map_or(Ok(()), |cap| write!(f, " softcap {cap:?}"))?;
+            write!(f, "{}{}", flag("zero_nan", *zero_nan), flag("zero_masked", *zero_masked))
         }
         Op::Measure(symbol) => write!(f, " {symbol}"),
         Op::Host(host) => write!(f, " {:?} {}", host.node.op, list(&host.results)),

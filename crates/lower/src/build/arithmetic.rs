@@ -1,6 +1,6 @@
 //! Elementwise functions, reductions and products.
 
-use pellucid_ir::Shape;
+use pellucid_ir::{Activations, Shape};
 
 use super::{Axis, Builder};
 use crate::prelude::*;
@@ -231,7 +231,8 @@ impl<'a> Value<'a> {
                 };
                 let a = operand(self, left, [m.clone(), k.clone()])?;
                 let b = operand(other, right, [k, n.clone()])?;
-                self.builder.emit(Op::MatMul { narrow: false }, &[a, b])?.cast(self.dtype())
+                let op = Op::MatMul { narrow: false, activations: Activations::Exact };
+                self.builder.emit(op, &[a, b])?.cast(self.dtype())
             }
         }
     }

@@ -32,6 +32,18 @@ impl Value<'_> {
         self.builder.evaluate(self.place)
     }
 
+    /// What it is a reshape of, if it is one: the same elements in the same order.
+    pub fn unreshaped(mut self) -> Self {
+        let Place { depth, mut id } = self.place;
+        self.builder.scope(depth, |scope| {
+            while let Op::Reshape(_) = scope.graph[id].op {
+                id = scope.graph[id].inputs[0];
+            }
+        });
+        self.place.id = id;
+        self
+    }
+
     /// The tensor, for what cannot wait until the run, such as a list of axes. If it depends on
     /// the model's inputs, the error asks for them.
     pub fn fixed(self) -> Result<Tensor> {
@@ -364,7 +376,11 @@ impl Builder {
                     dims.clear();
                 }
                 Op::Input(_) if sources.is_empty() => return hopeless(),
-                Op::Host(_) | Op::Loop(_) | Op::Conv(_) | Op::Attention { .. } => {
+                Op::Host(_)
+                | Op::Loop(_)
+                | Op::Conv(_)
+                | Op::Attention { .. }
+                | Op::Splice { .. } => {
                     return hopeless();
                 }
                 Op::Dims(_, elements) => dims.extend(elements),

@@ -1,5 +1,7 @@
 //! The domain `com.microsoft`: what ONNX Runtime's quantizers and optimizers write.
 
+mod blocks;
+mod decoder;
 mod encoder;
 mod fused;
 mod quantized;
@@ -7,7 +9,7 @@ mod quantized;
 use crate::prelude::*;
 
 pub(crate) const OPERATORS: &[&[Operator]] =
-    &[encoder::OPERATORS, fused::OPERATORS, quantized::OPERATORS];
+    &[blocks::OPERATORS, decoder::OPERATORS, encoder::OPERATORS, fused::OPERATORS, quantized::OPERATORS];
 
 /// An input of floats, in f32 if they have 16 bits.
 fn wide(cx: Cx, index: usize) -> Result<Value> {

@@ -12,7 +12,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 /// `[batch, len, heads * size]` as `[batch, len, heads, size]`.
-fn split_heads(x: Value, heads: usize) -> Result<Value> {
+pub(crate) fn split_heads(x: Value, heads: usize) -> Result<Value> {
     let [_, _, width] = x.shape_n()?;
     ensure(heads > 0, "a positive number of heads", heads)?;
     x.split_axis(2, &[heads.into(), width.div_floor(&heads.into())])
@@ -31,12 +31,12 @@ fn by_head<'a>(cx: Cx, x: Value<'a>, attribute: &str) -> Result<Value<'a>> {
 }
 
 /// Undoes [`by_head`] for a result that has the rank of `like`.
-fn join_heads<'a>(y: Value<'a>, like: Value) -> Result<Value<'a>> {
+pub(crate) fn join_heads<'a>(y: Value<'a>, like: Value) -> Result<Value<'a>> {
     if like.rank() == 3 { y.move_axis(1, 2)?.merge_axes(2..4) } else { Ok(y) }
 }
 
 /// How many of the `many` heads share each of the `few`.
-fn group_size(many: usize, few: usize) -> Result<usize> {
+pub(crate) fn group_size(many: usize, few: usize) -> Result<usize> {
     ensure(few > 0 && many.is_multiple_of(few), "heads that divide into groups", [many, few])?;
     Ok(many / few)
 }
@@ -205,24 +205,32 @@ fn rotary<'a>(cx: Cx<'a>) -> Result<Value<'a>> {
         let cache = cache.conform(&[cache.dim(0)?, cache.dim(1)?, half.clone()])?;
         cache.broadcastable(&[batch.clone(), len.clone(), half.clone()])?.unsqueeze(&[1])
     };
-    let (cosines, sines) = (for_tokens(cosines)?, for_tokens(sines)?);
+    let interleaved = cx.flag("interleaved", false)?;
+    join_heads(rotate(x, for_tokens(cosines)?, for_tokens(sines)?, interleaved)?, input)
+}
 
-    // The two members of a pair are neighbours, or half the rotated size apart.
-    let (pair, axis) = match cx.flag("interleaved", false)? {
-        true => ([half.clone(), 2.into()], 4),
-        false => ([2.into(), half.clone()], 3),
+/// Turns the first features of `[batch, heads, len, size]`, a pair for each angle. The two members
+/// of a pair are neighbours, or as far apart as there are angles.
+pub(crate) fn rotate<'a>(
+    x: Value<'a>,
+    cosines: Value<'a>,
+    sines: Value<'a>,
+    interleaved: bool,
+) -> Result<Value<'a>> {
+    let (builder, size, half) = (x.builder, x.dim(3)?, cosines.dim(3)?);
+    let (pair, axis, rotated) = match interleaved {
+        true => ([half.clone(), 2.into()], 4, half * 2),
+        false => ([2.into(), half.clone()], 3, half * 2),
     };
     let pairs = x.slice(3, 0, &rotated)?.split_axis(3, &pair)?;
-    let (real, imaginary) = (pairs.at(axis, 0)?, pairs.at(axis, 1)?);
-    let turned = [
-        real.mul(cosines)?.sub(imaginary.mul(sines)?)?,
-        real.mul(sines)?.add(imaginary.mul(cosines)?)?,
-    ];
-    let mut y = cx.stack(&turned, axis)?.merge_axes(3..5)?;
-    if rotated != size {
-        y = cx.concat(&[y, x.slice(3, &rotated, &size - &rotated)?], 3)?;
+    let signs =
+        builder.constant(Tensor::vector(vec![-1.0, 1.0]).cast(x.dtype()))?.along(axis, 5)?;
+    let across = pairs.reverse(&[axis])?.mul(sines.unsqueeze(&[axis])?.mul(signs)?)?;
+    let y = pairs.mul(cosines.unsqueeze(&[axis])?)?.add(across)?.merge_axes(3..5)?;
+    if rotated == size {
+        return Ok(y);
     }
-    join_heads(y, input)
+    builder.concat(&[y, x.slice(3, &rotated, &size - &rotated)?], 3)?.reshape(&x.shape())
 }
 
 fn linear_attention<'a>(cx: Cx<'a>) -> Result<Vec<Value<'a>>> {

@@ -1,6 +1,7 @@
 //! The layers of neural networks.
 
-mod attention;
+pub(crate) mod attention;
+pub(crate) mod blocks;
 mod conv;
 mod filter;
 mod fold;

@@ -1,5 +1,6 @@
 //! Linear quantization, and products of 8-bit matrices.
 
+use super::blocks::dequantize_blocks;
 use super::floats;
 use crate::prelude::*;
 
@@ -50,8 +51,13 @@ fn quantize(cx: Cx) -> Result<Value> {
     // It concerns only 8-bit floats.
     cx.accept(&["saturate"]);
     let zero = cx.optional(2)?.map(|zero| spread(cx, zero, x)).transpose()?;
-    let dtype =
-        dtype_attribute(cx, "output_dtype")?.or(zero.map(Value::dtype)).unwrap_or(DType::U8);
+    // ONNX's uint4 and int4 are held in i8.
+    let (named, four_bit) = match cx.int("output_dtype", 0)? {
+        21 => (Some(DType::I8), Some([0, 15])),
+        22 => (Some(DType::I8), Some([-8, 7])),
+        _ => (dtype_attribute(cx, "output_dtype")?, None),
+    };
+    let dtype = named.or(zero.map(Value::dtype)).unwrap_or(DType::U8);
     ensure(
         zero.is_none_or(|zero| zero.dtype() == dtype),
         "a zero point of the output's dtype",
@@ -59,7 +65,9 @@ fn quantize(cx: Cx) -> Result<Value> {
     )?;
     let precision = dtype_attribute(cx, "precision")?.unwrap_or(scale.dtype());
     let precision = if precision.is_float() { precision } else { DType::F64 };
-    to_levels(x.cast(precision)?.div(spread(cx, scale.cast(precision)?, x)?)?, zero, dtype)
+    let scaled = x.cast(precision)?.div(spread(cx, scale.cast(precision)?, x)?)?;
+    let levels = to_levels(scaled, zero, dtype)?;
+    four_bit.map_or(Ok(levels), |[least, greatest]| levels.clamp(least, greatest))
 }
 
 fn dequantize(cx: Cx) -> Result<Value> {
@@ -67,10 +75,21 @@ fn dequantize(cx: Cx) -> Result<Value> {
     let dtype = dtype_attribute(cx, "output_dtype")?.unwrap_or(scale.dtype());
     let valid = x.dtype().is_integer() && scale.dtype().is_float() && dtype.is_float();
     ensure(valid, "integers to dequantize to floats", [x, scale])?;
+    let zero = cx.optional(2)?;
+    ensure(
+        zero.is_none_or(|zero| zero.dtype() == x.dtype()),
+        "a zero point of the data's dtype",
+        (x, zero),
+    )?;
+    if let Some(size @ 1..) = cx.attr::<usize>("block_size")?
+        && x.rank() > 1
+        && [Some(scale), zero].iter().flatten().all(|parameter| parameter.volume() != Dim::ONE)
+    {
+        return dequantize_blocks(x, scale, zero, x.axis(cx.int("axis", 1)?)?, size)?.cast(dtype);
+    }
     let scale = spread(cx, scale.widen()?, x)?;
     let mut levels = x.cast(scale.dtype())?;
-    if let Some(zero) = cx.optional(2)? {
-        ensure(zero.dtype() == x.dtype(), "a zero point of the data's dtype", [x, zero])?;
+    if let Some(zero) = zero {
         levels = levels.sub(spread(cx, zero.cast(scale.dtype())?, x)?)?;
     }
     levels.mul(scale)?.cast(dtype)

@@ -32,7 +32,7 @@ unsafe impl Microkernel for MatMul {
     type Packed = Right;
 
     fn accept(node: &Candidate<'_>) -> Option<(Self, Needs)> {
-        let (&Op::MatMul { narrow }, [a, b]) = (node.op, node.operands) else { return None };
+        let (&Op::MatMul { narrow, .. }, [a, b]) = (node.op, node.operands) else { return None };
         let one_matrix = b.ty.shape.iter().rev().skip(2).all(|len| *len == Dim::ONE);
         let b =
             if b.is_constant && one_matrix { Need::Packed } else { Need::stacked(b, node.result) };

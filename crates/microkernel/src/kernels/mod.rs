@@ -1,6 +1,7 @@
 //! The microkernels.
 
 mod attention;
+mod blocks;
 mod conv;
 mod int_matmul;
 mod matmul;
@@ -13,6 +14,7 @@ type Offer = fn(&Candidate<'_>) -> Option<(Chosen, Needs)>;
 
 /// The first that accepts a node computes it.
 const MICROKERNELS: &[Offer] = &[
+    offer::<blocks::BlockQuantized>,
     offer::<matmul::MatMul>,
     offer::<int_matmul::IntMatMul>,
     offer::<conv::Conv>,

@@ -57,7 +57,7 @@ fn an_unknown_operator_domain_or_opset() {
 fn an_unsupported_dtype() {
     let input = model(|graph| graph.input = vec![port("x", 8, None)]);
     assert_unsupported(&input, &["my Mul", "string"]);
-    assert_unsupported(&model(|graph| graph.initializer[0].data_type = 22), &["my Mul", "int4"]);
+    assert_unsupported(&model(|graph| graph.initializer[0].data_type = 26), &["my Mul", "int2"]);
     let cast = proto::Node { attribute: vec![int("to", 17)], ..node("Cast", "x", "y") };
     assert_unsupported(&model(|graph| graph.node = vec![cast]), &["my Cast", "float8e4m3fn"]);
 }

@@ -59,8 +59,12 @@ fn recognize(graph: &Graph, id: NodeId) -> Outcome {
         [_, _] => inputs.push(draft.add(Op::Map(Func::Add), &masks)?),
         _ => inputs.extend(masks),
     }
-    let op =
-        Op::Attention { scale: scale as f32, zero_nan: guarded.is_ok(), zero_masked: safe.is_ok() };
+    let op = Op::Attention {
+        scale: scale as f32,
+        softcap: None,
+        zero_nan: guarded.is_ok(),
+        zero_masked: safe.is_ok(),
+    };
     draft.finish_with(op, &inputs).or(Err(Because("the queries are shared by several keys")))
 }
 
@@ -125,7 +129,7 @@ fn unscaled(graph: &Graph, mut id: NodeId, mut scale: f64) -> (NodeId, f64) {
 
 /// Takes in the factors of the queries and keys, and drops a mask of zeros.
 fn absorb(graph: &Graph, id: NodeId) -> Outcome {
-    let Op::Attention { mut scale, zero_nan, zero_masked } = graph[id].op else {
+    let Op::Attention { mut scale, softcap, zero_nan, zero_masked } = graph[id].op else {
         return Err(NoMatch);
     };
     let mut inputs = graph[id].inputs.to_vec();
@@ -133,9 +137,10 @@ fn absorb(graph: &Graph, id: NodeId) -> Outcome {
         let (x, product) = unscaled(graph, *operand, scale.into());
         (*operand, scale) = (x, product as f32);
     }
-    if inputs.get(3).is_some_and(|&mask| splat(graph, mask) == Ok(0.0)) {
-        inputs.pop();
+    let mask = inputs.get(3).filter(|&&mask| graph[mask].ty.dtype == DType::F32);
+    if mask.is_some_and(|&mask| splat(graph, mask) == Ok(0.0)) {
+        inputs.remove(3);
     }
     only_if(inputs[..] != graph[id].inputs[..])?;
-    Draft::new(graph).finish_with(Op::Attention { scale, zero_nan, zero_masked }, &inputs)
+    Draft::new(graph).finish_with(Op::Attention { scale, softcap, zero_nan, zero_masked }, &inputs)
 }

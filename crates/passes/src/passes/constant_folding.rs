@@ -29,7 +29,7 @@ fn rule(graph: &Graph, id: NodeId, budget: &mut usize) -> Outcome {
     let node = &graph[id];
     only_if(!matches!(
         node.op,
-        Op::Constant(_) | Op::Input(_) | Op::Conv(_) | Op::Attention { .. }
+        Op::Constant(_) | Op::Input(_) | Op::Conv(_) | Op::Attention { .. } | Op::Splice { .. }
     ))?;
     only_if(node.op.results().is_none())?;
     let weights: Vec<_> = node.inputs.iter().map(|&input| stored(graph, input)).try_collect()?;

@@ -15,7 +15,8 @@ pub const PASS: Pass = Pass::new(
 
 fn rule(graph: &Graph, id: NodeId) -> Outcome {
     let node = &graph[id];
-    let (Op::Attention { .. }, &[q, k, v, ref mask @ ..]) = (&node.op, &node.inputs[..]) else {
+    let (Op::Attention { .. }, &[q, k, v, ref for_queries @ ..]) = (&node.op, &node.inputs[..])
+    else {
         return Err(NoMatch);
     };
     let ((k, split), (v, v_split)) = (repeated(graph, k)?, repeated(graph, v)?);
@@ -31,14 +32,14 @@ fn rule(graph: &Graph, id: NodeId) -> Outcome {
         draft.reshape(x, &shape)
     };
     let q = split_heads(q)?;
-    let mask = mask.first().map(|&mask| split_heads(mask)).transpose()?;
+    let for_queries = for_queries.iter().map(|&x| split_heads(x)).collect::<Outcome<Vec<_>>>()?;
     let mut inputs = vec![q];
     for expanded in [k, v] {
         let mut shape = graph[expanded].ty.shape.clone();
         shape[rank - 2] = Dim::ONE;
         inputs.push(draft.expand(graph[expanded].inputs[0], &shape)?);
     }
-    inputs.extend(mask);
+    inputs.extend(for_queries);
     let grouped = draft.add(node.op.clone(), &inputs)?;
     draft.finish_with(Op::Reshape(node.ty.shape.clone()), &[grouped])
 }

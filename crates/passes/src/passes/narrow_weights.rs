@@ -15,7 +15,7 @@ const SMALLEST: usize = 256 << 10;
 fn rule(graph: &Graph, id: NodeId) -> Outcome {
     let node = &graph[id];
     let op = match &node.op {
-        Op::MatMul { narrow: false } => Op::MatMul { narrow: true },
+        &Op::MatMul { narrow: false, activations } => Op::MatMul { narrow: true, activations },
         Op::Conv(conv) if !conv.narrow && conv.algorithm == Algorithm::Direct => {
             Op::Conv(Box::new(Conv { narrow: true, ..Conv::clone(conv) }))
         }

@@ -58,15 +58,25 @@ pub fn quantized(
 
 fn quantize(call: &Call) -> Result<Tensor> {
     let (x, axis) = (call.input(0)?, call.int("axis", 1)?);
+    // ONNX's uint4 and int4 are held in i8.
+    let four_bit = match call.int("output_dtype", 0)? {
+        21 => Some([0.0, 15.0]),
+        22 => Some([-8.0, 7.0]),
+        _ => None,
+    };
+    let default = call.optional(2).map_or(DType::U8, Tensor::dtype);
     let dtype =
-        call.dtype("output_dtype", Some(call.optional(2).map_or(DType::U8, Tensor::dtype)))?;
+        if four_bit.is_some() { DType::I8 } else { call.dtype("output_dtype", Some(default))? };
     let precision = call.dtype("precision", Some(call.input(1)?.dtype()))?;
     let round = |value| if precision.is_float() { rounded(precision, value) } else { value };
     let mut steps = call.floats(x)?;
     for (step, scale) in steps.iter_mut().zip(parameter(call, 1, x.shape(), axis)?) {
         *step = round(round(*step) / round(scale));
     }
-    quantized(dtype, x.shape(), steps, &parameter(call, 2, x.shape(), axis)?)
+    let y = quantized(dtype, x.shape(), steps, &parameter(call, 2, x.shape(), axis)?)?;
+    let Some([least, greatest]) = four_bit else { return Ok(y) };
+    let saturated: Vec<_> = call.floats(&y)?.iter().map(|y| y.clamp(least, greatest)).collect();
+    tensor(dtype, x.shape(), &saturated)
 }
 
 /// An integer input less its zero point.

@@ -48,6 +48,20 @@ impl Cache {
         (0..self.shape.len()).all(|own| Some(own) == axis || self.shape[own] == self.room[own])
     }
 
+    /// Takes this shape if that only drops the end of the axis that has spare room.
+    pub fn shorten(&mut self, shape: &[usize]) -> bool {
+        let fits = |axis: usize| {
+            let (new, old) = (shape[axis], self.shape[axis]);
+            new == old || (new < old && self.is_tight_but_for(Some(axis)))
+        };
+        let possible = shape.len() == self.shape.len() && (0..shape.len()).all(fits);
+        let changed = shape.iter().zip(&self.shape).filter(|(new, old)| new != old).count();
+        if possible && changed <= 1 {
+            self.shape.copy_from_slice(shape);
+        }
+        self.shape[..] == *shape
+    }
+
     /// Makes an axis longer. Only when it is full does it move, to twice the room; `afford` is
     /// first asked for those bytes.
     pub fn lengthen(

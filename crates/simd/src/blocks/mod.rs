@@ -5,6 +5,7 @@
 //! activations the sums within a run of the depth are exact integers, and the runs are added in
 //! order. Either way, a row's bits depend on no other row.
 
+mod gather;
 mod pack;
 mod quantize;
 mod tile;
@@ -18,6 +19,7 @@ use crate::product::{MAX_DEPTH, Product, Right, Start, panel_bytes};
 use crate::vector::Vector;
 use crate::{Job, Matrix, Tile, Width};
 
+pub use gather::BlockGather;
 pub use pack::{BlockShape, PackedBlocks};
 use quantize::{Run, band_rows};
 use tile::Tiles;

@@ -26,6 +26,11 @@ pub struct BlockShape {
 }
 
 impl BlockShape {
+    /// Whether its bits and its blocks are as they must be.
+    pub fn has_kernels(&self) -> bool {
+        matches!(self.bits, 2 | 4 | 8) && self.block > 0 && self.block.is_multiple_of(STEP)
+    }
+
     /// The blocks in a column.
     pub fn blocks(&self) -> usize {
         self.k.div_ceil(self.block)
@@ -93,11 +98,8 @@ impl PackedBlocks {
         scales: &[f32],
         zeros: Option<&[f32]>,
     ) -> Result<PackedBlocks, AllocError> {
-        let BlockShape { n, bits, block, .. } = shape;
-        assert!(
-            matches!(bits, 2 | 4 | 8) && block > 0 && block % STEP == 0,
-            "no kernel for {shape:?}"
-        );
+        let BlockShape { n, bits, .. } = shape;
+        assert!(shape.has_kernels(), "no kernel for {shape:?}");
         let (isa, blocks) = (Isa::best(Some(isa)), shape.blocks());
         let each_block = |numbers: &[f32]| Some(numbers.len()) == n.checked_mul(blocks);
         assert!(each_block(scales) && zeros.is_none_or(each_block), "one for each block");
@@ -236,7 +238,7 @@ impl PackedBlocks {
     }
 
     /// Writes the weights of one column, from row `start` on.
-    pub fn column(&self, col: usize, start: usize, mut weights: &mut [f32]) {
+    pub(super) fn column(&self, col: usize, start: usize, mut weights: &mut [f32]) {
         let (BlockShape { k, n, bits, block: size }, panel) = (self.shape, self.isa.panel());
         assert!(col < n && start <= k && weights.len() <= k - start, "a part of a column");
         let (layout, lane, mut row) = (self.layout, col % panel, start);

@@ -115,15 +115,15 @@ fn matches_the_naive_product_with_the_same_bits_for_any_rows_threads_and_fused_i
 }
 
 #[test]
-fn a_column_reads_back_as_it_was_packed() {
-    let mut random = Random(17);
+fn a_gather_reads_columns_as_they_were_packed() {
+    let (mut random, k, n) = (Random(17), 275, 41);
     for (isa, bits) in isas().flat_map(|isa| [2, 4, 8, 4, 4].map(|bits| (isa, bits))) {
-        let weights = Weights::new(&mut random, BlockShape { k: 75, n: 41, bits, block: 32 });
-        let packed = weights.pack(isa);
-        for (col, expected) in weights.floats.chunks(75).enumerate() {
-            let mut found = vec![0.0; 75 - col];
-            packed.column(col, col, &mut found);
-            assert_eq!(found, expected[col..]);
-        }
+        let weights = Weights::new(&mut random, BlockShape { k, n, bits, block: 48 });
+        let (packed, place) = (weights.pack(isa), random.pick(&RUNS).1);
+        let columns = Guarded::new(&Vec::from_iter(-1..=n as i64), place);
+        let out = Guarded::new(&vec![7.0; (n + 2) * k], place);
+        let job = BlockGather::new(&packed, columns.ptr, n + 2, out.ptr);
+        let found = run(&job, [n + 2, k], |row, col| out.get(row * k + col));
+        assert_eq!(found, [vec![0.0; k], weights.floats, vec![0.0; k]].concat());
     }
 }

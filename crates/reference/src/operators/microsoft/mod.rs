@@ -1,5 +1,7 @@
 //! The domain `com.microsoft`: what ONNX Runtime's quantizers and optimizers write.
 
+mod blocks;
+mod decoder;
 mod encoder;
 mod fused;
 mod quantized;
@@ -11,7 +13,7 @@ use super::matmul::Dense;
 use crate::call::Call;
 use crate::error::Result;
 
-pub const FAMILIES: &[&[Operator]] = &[encoder::OPERATORS, fused::OPERATORS, quantized::OPERATORS];
+pub const FAMILIES: &[&[Operator]] = &[blocks::OPERATORS, decoder::OPERATORS, encoder::OPERATORS, fused::OPERATORS, quantized::OPERATORS];
 
 /// The inputs at these positions.
 fn picked<const N: usize>(call: &Call, indices: [usize; N]) -> [Option<Tensor>; N] {
