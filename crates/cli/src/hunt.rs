@@ -3,14 +3,15 @@
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use pellucid::Model;
+use itertools::Itertools;
 use pellucid::inspect::{Against, Comparison, DiffOptions, Finding, Hunt, Tolerance, diff_dumps};
+use pellucid::{Graph, Model, Port, Tap, Tensors};
 use serde::Serialize;
 
 use crate::flags::ModelFlags;
 use crate::inspect::{ReportFlags, busy, open, wrote};
 use crate::output::{print, print_json};
-use crate::{Result, Status};
+use crate::{Result, Status, inputs};
 
 /// What the three commands work on.
 #[derive(clap::Args)]
@@ -37,10 +38,42 @@ impl HuntFlags {
         tolerance
     }
 
-    /// Its progress bar goes away when it is dropped.
+    fn compiled(&self, graph: &Graph) -> Result<Model> {
+        Ok(Model::new(graph, &self.model.engine.options()?.lazy(true))?)
+    }
+
     fn hunt(&self) -> Result<Hunt<'static>> {
-        let model = Model::new(&self.model.graph()?, &self.model.engine.options()?.lazy(true))?;
-        let hunt = Hunt::new(&model, &self.model.feed(model.inputs())?.as_inputs())?;
+        let model = self.compiled(&self.model.graph()?)?;
+        self.start(Hunt::new(&model, &self.model.feed(model.inputs())?.as_inputs())?)
+    }
+
+    /// A hunt on each set of inputs.
+    fn hunt_on_all(&self) -> Result<Hunt<'static>> {
+        let model = self.compiled(&self.model.graph()?)?;
+        let sets = self.sets(model.inputs())?;
+        let hunt = Hunt::new(&model, &sets[0].as_inputs())?;
+        self.start(sets[1..].iter().try_fold(hunt, |hunt, set| hunt.also(&set.as_inputs()))?)
+    }
+
+    /// The `--input` files as one set of inputs or, if they repeat an input, as several of equally
+    /// many files.
+    fn sets(&self, ports: &[Port]) -> Result<Vec<Tensors>> {
+        let (files, limits) = (&self.model.inputs, self.model.engine.limits()?);
+        let is_whole = |set: &Tensors| {
+            set.iter().map(|(name, _)| name).all_unique()
+                && ports.iter().all(|port| port.optional || set.get(&port.name).is_ok())
+        };
+        for size in (1..files.len()).filter(|&size| files.len().is_multiple_of(size)) {
+            let sets = files.chunks(size).map(|files| inputs::read(files, ports, &limits));
+            if let Some(sets) = sets.map(|set| set.ok().filter(is_whole)).collect() {
+                return Ok(sets);
+            }
+        }
+        Ok(vec![self.model.feed(ports)?])
+    }
+
+    /// Its progress bar goes away when it is dropped.
+    fn start(&self, hunt: Hunt<'static>) -> Result<Hunt<'static>> {
         let bar = busy("compiling")?;
         Ok(hunt.tolerance(self.tolerance()).on_progress(move |progress| {
             bar.update(|state| {
@@ -60,17 +93,24 @@ fn report(result: &(impl Display + Serialize), json: bool) -> Result<()> {
 #[command(override_usage = "pellucid diff [OPTIONS] [MODEL]
        pellucid diff [OPTIONS] TRUSTED.etdp OTHER.etdp")]
 pub struct Diff {
-    /// Compare with the values in an .npz, a .safetensors or a dump, by name [default: the
-    /// reference interpreter]
+    /// Compare with a trusted .onnx or .pt2 model, or with the values in an .npz, a .safetensors
+    /// or a dump [default: the reference interpreter]
     #[arg(long, value_name = "FILE")]
     against: Option<PathBuf>,
+    /// Rank the layers by their effect on the outputs, against a trusted model
+    #[arg(long, requires = "against")]
+    rank: bool,
+    /// Compare only these values, and the outputs: handle:10-20, op:Softmax, name:REGEX,
+    /// module:REGEX, kernels or exact; repeatable
+    #[arg(long = "tap", value_name = "SELECTOR")]
+    taps: Vec<Tap>,
     /// The tensors' bytes of each dump, in order, unless they are where the dump says
     #[arg(long, alias = "debug_output_path", value_name = "FILE")]
     debug_output_path: Vec<PathBuf>,
     #[command(flatten)]
     hunt: HuntFlags,
     /// A dump to compare with the one that is given in place of MODEL
-    #[arg(value_name = "OTHER.etdp", conflicts_with_all = ["against", "inputs"], help_heading = None)]
+    #[arg(value_name = "OTHER.etdp", conflicts_with_all = ["against", "inputs", "taps"], help_heading = None)]
     other: Option<PathBuf>,
     #[command(flatten)]
     report: ReportFlags,
@@ -90,7 +130,7 @@ impl Diff {
             true => print_json(&comparison),
             false => print(comparison.to_text(&tables)),
         }?;
-        Ok(if comparison.first_divergence.is_some() { Status::Differs } else { Status::Done })
+        Ok(if comparison.diverges { Status::Differs } else { Status::Done })
     }
 
     fn compare(&self) -> Result<Comparison> {
@@ -103,14 +143,19 @@ impl Diff {
                 options.tolerance = self.hunt.tolerance();
                 return Ok(diff_dumps(&first, &second, &options)?);
             }
+            (.., Some(file)) if Against::is_model(file) => {
+                let graph = Graph::load_with(file, &self.hunt.model.engine.limits()?)?;
+                Against::from(&self.hunt.compiled(&graph)?)
+            }
             (.., Some(file)) => match self.debug_output_path.first() {
                 None => Against::file(file)?,
-                buffer => Against::Values(open(file, buffer)?.tensors()?),
+                buffer => Against::Dump(open(file, buffer)?.into()),
             },
             _ if self.debug_output_path.is_empty() => Against::Reference,
             _ => Err("--debug-output-path: expected a dump for it to belong to, found none")?,
         };
-        Ok(self.hunt.hunt()?.diff(&against)?)
+        let hunt = self.hunt.hunt_on_all()?.rank(self.rank);
+        Ok(self.taps.iter().cloned().fold(hunt, Hunt::tap).diff(&against)?)
     }
 }
 

@@ -44,7 +44,7 @@ enum Command {
     Show(show::Args),
     /// Show the times and tensors in a dump
     Inspect(inspect::Args),
-    /// Compare each value with the reference, another engine or another dump
+    /// Compare each value with the reference, a trusted model, another engine or a dump
     Diff(hunt::Diff),
     /// Find the first rewrite after which the outputs differ, or a command fails
     Bisect(hunt::Bisect),

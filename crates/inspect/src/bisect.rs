@@ -9,14 +9,11 @@ use pellucid_etdump::Manifest;
 use pellucid_etdump::manifest::Rewrite;
 use serde::Serialize;
 
-use crate::Progress;
 use crate::text::{FIELD_WIDTH, at_most, counted, elide, field, node_lines, plain};
+use crate::{Amplifier, Conditioning, Progress};
 
 /// The most lines of a graph that the text shows; the JSON has all that changed.
 const LINES_SHOWN: usize = 16;
-
-/// A node's number and type keep this much of a line, however long its operation is.
-const LEAST_TYPE_WIDTH: usize = 20;
 
 /// What a bisection found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -29,6 +26,8 @@ pub enum Finding {
     FailsUnoptimized,
     /// One rewrite makes it fail.
     Rewrite,
+    /// The outputs differ, but no more than the model makes of any rounding, and no node is wrong.
+    IllConditioned,
 }
 
 /// The first rewrite after which a check fails.
@@ -68,7 +67,7 @@ impl Culprit {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Bisection {
-    /// Which of the three outcomes this is.
+    /// Which outcome this is.
     pub finding: Finding,
     /// The rewrite at fault, if one is.
     pub culprit: Option<Culprit>,
@@ -81,14 +80,30 @@ pub struct Bisection {
     /// How the check failed with the fewest rewrites: the outputs that differed, or the last lines
     /// that the command printed. With no culprit, the outputs that differ by rounding alone.
     pub evidence: Vec<String>,
+    /// How far the unoptimized outputs move by themselves, if the optimized ones differ from them.
+    pub conditioning: Option<Conditioning>,
+    /// For an ill-conditioned model, the nodes that make it so.
+    pub amplifiers: Vec<Amplifier>,
+    #[serde(skip)]
+    amplifier_lines: String,
     #[serde(skip)]
     by_command: bool,
 }
 
 impl Bisection {
     fn new(finding: Finding, rewrites: usize, trials: usize) -> Self {
-        let (culprit, unoptimized_divergence, evidence, by_command) = Default::default();
-        Self { finding, culprit, rewrites, trials, unoptimized_divergence, evidence, by_command }
+        Self {
+            finding,
+            culprit: None,
+            rewrites,
+            trials,
+            unoptimized_divergence: None,
+            evidence: Vec::new(),
+            conditioning: None,
+            amplifiers: Vec::new(),
+            amplifier_lines: String::new(),
+            by_command: false,
+        }
     }
 }
 
@@ -110,8 +125,7 @@ impl fmt::Display for Bisection {
                 write!(f, "{fails} after rewrite {number} of {rewrites}, ")?;
                 writeln!(f, "by the pass {} ({trials}).", plain(pass))?;
                 f.write_str(&field("nodes", nodes.clone()))?;
-                let [before, after] =
-                    [before, after].map(|all| all.iter().map(|line| shorten(line)).collect());
+                let [before, after] = changes::shortened([before, after]);
                 let parts = [(label, &self.evidence), ("before", &before), ("after", &after)];
                 parts.iter().try_for_each(|(label, part)| f.write_str(&lines(*label, part)))?;
                 writeln!(f, "To avoid it: {avoid}")?;
@@ -124,8 +138,18 @@ impl fmt::Display for Bisection {
                 f.write_str(&lines(label, &self.evidence))?;
                 writeln!(
                     f,
-                    "That is rounding, which quantizers amplify; give --rtol to find where it begins."
+                    "That is rounding, which quantizers or halves amplify; give --rtol to find where it begins."
                 )?;
+            }
+            (None, Finding::IllConditioned) => {
+                writeln!(
+                    f,
+                    "The outputs differ, but none of the {rewrites} rewrites is at fault: each node is right."
+                )?;
+                f.write_str(&lines(label, &self.evidence))?;
+                self.conditioning.iter().try_for_each(|conditioning| conditioning.fmt(f))?;
+                f.write_str(&self.amplifier_lines)?;
+                writeln!(f, "Give --rtol to find the first rewrite that rounds otherwise.")?;
             }
             (None, Finding::Passes) => writeln!(f, "{passes} with all {rewrites} rewrites.")?,
             (None, _) => {
@@ -140,15 +164,6 @@ impl fmt::Display for Bisection {
             None => Ok(()),
         }
     }
-}
-
-/// A line of the graph's text in which the type gives way to the operation.
-fn shorten(line: &str) -> String {
-    let Some((ty, work)) = line.split_once(" = ") else { return line.to_owned() };
-    let notes = [" origins [", " values ["].iter().filter_map(|note| work.find(note)).min();
-    let work = &work[..notes.unwrap_or(work.len())];
-    let room = FIELD_WIDTH.saturating_sub(work.chars().count() + " = ".len());
-    format!("{} = {work}", elide(ty, room.max(LEAST_TYPE_WIDTH)))
 }
 
 /// Finds a number in `1..=count` at which `fails` holds and before which it does not, given that it

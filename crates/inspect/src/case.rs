@@ -8,7 +8,7 @@ use pellucid_reference::Interpreter;
 use pellucid_source::{Graph, Interrupt, Limits, Model};
 use pellucid_tensor::Tensor;
 
-use crate::diff::Values;
+use crate::store::Store;
 use crate::{InspectError, Tolerance};
 
 /// A model with inputs for it, one entry for each of its own, and the bounds on its runs.
@@ -26,19 +26,21 @@ impl Case {
     }
 
     /// What each input is fed, or else its default.
-    pub(crate) fn input_values(&self) -> Values {
-        let ports = self.model.graph.inputs.iter().zip(&self.inputs);
-        let values = ports.filter_map(|(port, fed)| {
-            Some(((port.value, Vec::new()), fed.clone().or(port.default.clone())?))
-        });
-        values.collect()
+    pub(crate) fn input_values(&self) -> Store {
+        let mut values = Store::default();
+        for (port, fed) in self.model.graph.inputs.iter().zip(&self.inputs) {
+            if let Some(tensor) = fed.as_ref().or(port.default.as_ref()) {
+                values.hold((port.value, Vec::new()), tensor.clone());
+            }
+        }
+        values
     }
 
     /// Writes a backend-test folder that expects the reference interpreter's outputs.
     pub fn save(&self, folder: &Path, tolerance: Tolerance) -> Result<(), InspectError> {
         let Graph { inputs, outputs, .. } = &self.model.graph;
         let results = self.interpreter().run(&self.inputs, &mut |_, _, _, _| {})?;
-        let bounds = results.iter().map(|result| tolerance.bounds(1.0, result.view()));
+        let bounds = results.iter().map(|result| tolerance.for_tensor(result.view()));
         let (rtol, atol) = bounds.fold((0.0, 0.0), |a, b| (b.0.max(a.0), b.1.max(a.1)));
         let fed = inputs.iter().zip(&self.inputs);
         let data = DataSet {

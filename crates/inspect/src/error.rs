@@ -7,7 +7,7 @@ use pellucid_etdump::DumpError;
 use pellucid_source::Interrupted;
 use pellucid_tensor::files::FileError;
 
-type Cause = Box<dyn std::error::Error + Send + Sync>;
+pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why an inspection, a comparison or a search could not be done.
 #[derive(Debug, thiserror::Error)]
@@ -27,6 +27,15 @@ pub enum InspectError {
     /// The reference interpreter cannot run the model.
     #[error("the reference interpreter failed: {0}")]
     Reference(Cause),
+    /// The engine that a model is compared with cannot run it.
+    #[error("the other engine failed: {0}")]
+    OtherEngine(Cause),
+    /// The values of a run cannot wait in a temporary file.
+    #[error("the values cannot be kept in a temporary file; TMPDIR names its folder: {0}")]
+    Spool(io::Error),
+    /// The two sides cannot be brought together.
+    #[error("the two sides cannot be paired: {0}")]
+    Unpairable(String),
     /// A backend-test folder cannot be written.
     #[error("the test case cannot be written: {0}")]
     TestCase(Cause),
@@ -82,6 +91,12 @@ impl From<pellucid_runtime::Error> for InspectError {
             pellucid_runtime::Error::Interrupted(why) => why.into(),
             error => Self::Engine(error),
         }
+    }
+}
+
+impl From<pellucid_tensor::ReadError> for InspectError {
+    fn from(error: pellucid_tensor::ReadError) -> Self {
+        Self::Engine(error.into())
     }
 }
 

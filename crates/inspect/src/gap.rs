@@ -43,13 +43,90 @@ pub struct Gap {
     /// What each [`Metric`] measured.
     #[serde(skip_serializing_if = "BTreeMap::is_empty", serialize_with = "floats")]
     pub metrics: BTreeMap<String, f64>,
+    /// How many elements differ, and how many there are.
+    #[serde(skip)]
+    pub(crate) differing: usize,
+    #[serde(skip)]
+    len: usize,
+    /// The root mean square of the reference, without its masks.
+    #[serde(skip)]
+    pub(crate) scale: f64,
+}
+
+/// Larger elements are masks that stand for infinity, and say nothing of a tensor's scale.
+pub(crate) const SMALLEST_MASK: f64 = 1e30;
+
+/// What one pass over two tensors gathers.
+#[derive(Default)]
+struct Sums {
+    l1: f64,
+    noise: f64,
+    signal: f64,
+    max_abs: f64,
+    differing: usize,
+    unmatched: usize,
+    /// The squares of the reference's elements that are no masks, and their number.
+    unmasked: (f64, usize),
+}
+
+impl Sums {
+    fn of(reference: TensorView<'_>, actual: TensorView<'_>) -> Self {
+        let mut sums = Self::default();
+        for_each_difference(reference, actual, |a, distance| {
+            sums.unmatched += usize::from(distance.is_nan());
+            sums.differing += usize::from(distance != 0.0);
+            sums.signal += if a.is_finite() { a * a } else { 0.0 };
+            sums.l1 += distance;
+            sums.noise += distance * distance;
+            sums.max_abs = sums.max_abs.max(distance);
+            if a.abs() < SMALLEST_MASK {
+                sums.unmasked = (sums.unmasked.0 + a * a, sums.unmasked.1 + 1);
+            }
+        });
+        sums
+    }
+
+    /// The same several times faster, for `f32` with neither masks nor NaN nor infinities.
+    fn of_plain_floats(reference: TensorView<'_>, actual: TensorView<'_>) -> Option<Self> {
+        const LANES: usize = 4;
+        let (a, b) = (reference.elements::<f32>().ok()?, actual.elements::<f32>().ok()?);
+        let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+        let padded = |rest: &[f32]| std::array::from_fn(|i| rest.get(i).copied().unwrap_or(0.0));
+        let [mut l1, mut noise, mut signal, mut largest, mut differing] = [[0f64; LANES]; 5];
+        let mut add = |a: &[f32; LANES], b: &[f32; LANES]| {
+            for lane in 0..LANES {
+                let (a, distance) =
+                    (f64::from(a[lane]), (f64::from(a[lane]) - f64::from(b[lane])).abs());
+                l1[lane] += distance;
+                noise[lane] += distance * distance;
+                signal[lane] += a * a;
+                largest[lane] = if distance > largest[lane] { distance } else { largest[lane] };
+                differing[lane] += if distance > 0.0 { 1.0 } else { 0.0 };
+            }
+        };
+        a.iter().zip(b).chain([(&padded(a_rest), &padded(b_rest))]).for_each(|(a, b)| add(a, b));
+        let [l1, noise, signal, differing] =
+            [l1, noise, signal, differing].map(|x| x.iter().sum::<f64>());
+        let (max_abs, unmasked) =
+            (largest.into_iter().fold(0.0, f64::max), (signal, reference.len()));
+        let differing = differing as usize;
+        (f64::is_finite(l1) && signal < SMALLEST_MASK * SMALLEST_MASK).then_some(Self {
+            l1,
+            noise,
+            signal,
+            max_abs,
+            differing,
+            unmatched: 0,
+            unmasked,
+        })
+    }
 }
 
 fn floats<S: Serializer>(map: &BTreeMap<String, f64>, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_map(map.iter().map(|(name, &value)| (name, Float(value))))
 }
 
-pub(crate) fn same_type(reference: TensorView<'_>, actual: TensorView<'_>) -> bool {
+fn same_type(reference: TensorView<'_>, actual: TensorView<'_>) -> bool {
     reference.dtype() == actual.dtype() && reference.shape() == actual.shape()
 }
 
@@ -86,21 +163,16 @@ impl Gap {
                 [reference, actual].map(|tensor| format!("{}{:?}", tensor.dtype(), tensor.shape()));
             return Self::mismatched(format!("expected {expected}, found {found}"));
         }
-        let (mut l1, mut noise, mut signal, mut max_abs, mut unmatched) = (0.0, 0.0, 0.0, 0.0, 0);
-        for_each_difference(reference, actual, |a, distance| {
-            unmatched += usize::from(distance.is_nan());
-            signal += if a.is_finite() { a * a } else { 0.0 };
-            l1 += distance;
-            noise += distance * distance;
-            max_abs = if distance > max_abs { distance } else { max_abs };
-        });
+        let Sums { l1, noise, signal, max_abs, differing, unmatched, unmasked } =
+            Sums::of_plain_floats(reference, actual).unwrap_or_else(|| Sums::of(reference, actual));
         let len = reference.len();
         if unmatched > 0 {
             return Self::mismatched(format!("NaN or infinity differs at {unmatched} of {len}"));
         }
         let snr = if l1 == 0.0 { f64::INFINITY } else { 10.0 * (signal / noise).log10() };
         let mse = noise / len.max(1) as f64;
-        Self { l1, mse, snr, max_abs, mismatch: None, metrics: BTreeMap::new() }
+        let (scale, metrics) = ((unmasked.0 / unmasked.1.max(1) as f64).sqrt(), BTreeMap::new());
+        Self { l1, mse, snr, max_abs, mismatch: None, metrics, differing, len, scale }
     }
 
     pub(crate) fn with_metrics(
@@ -118,12 +190,35 @@ impl Gap {
 
     pub(crate) fn mismatched(why: String) -> Self {
         let (nan, metrics) = (f64::NAN, BTreeMap::new());
-        Self { l1: nan, mse: nan, snr: nan, max_abs: nan, mismatch: Some(why), metrics }
+        Self {
+            l1: nan,
+            mse: nan,
+            snr: nan,
+            max_abs: nan,
+            mismatch: Some(why),
+            metrics,
+            differing: 1,
+            len: 1,
+            scale: nan,
+        }
     }
 
     /// The norm of the difference over that of the reference; infinite for a mismatch.
     pub fn relative(&self) -> f64 {
         if self.snr.is_nan() { f64::INFINITY } else { 10f64.powf(-self.snr / 20.0) }
+    }
+
+    /// The relative error, with masks left out of the reference's norm; 1 if the rest is all zero.
+    pub(crate) fn unmasked_relative(&self) -> f64 {
+        match self.scale {
+            _ if self.mismatch.is_some() => f64::INFINITY,
+            0.0 => f64::from(self.differing > 0),
+            scale => self.mse.sqrt() / scale,
+        }
+    }
+
+    pub(crate) fn differing_share(&self) -> f64 {
+        self.differing as f64 / self.len.max(1) as f64
     }
 }
 

@@ -14,12 +14,15 @@ mod gap;
 mod handles;
 mod hunt;
 mod inspector;
+mod models;
 mod nan;
 mod node;
 mod reduce;
 mod report;
 mod statistics;
+mod store;
 mod subject;
+mod surgery;
 mod tables;
 #[doc(hidden)]
 pub mod text;
@@ -28,20 +31,22 @@ mod values;
 
 pub use bisect::{Bisection, Culprit, Finding, first_failing};
 pub use case::Case;
-pub use diff::{Against, Comparison, DiffOptions, Row, Side, diff, diff_dumps};
+pub use diff::{
+    Against, Amplifier, Comparison, Conditioning, DiffOptions, OtherEngine, Output, Pinned, Row,
+    Side, Unchecked, diff_dumps,
+};
 pub use error::InspectError;
 pub use gap::{Gap, Metric};
 pub use handles::{Merged, merge_handles};
 pub use hunt::Hunt;
 pub use inspector::{Block, EventSummary, GoneValue, Inspector, Summary, TensorSummary, Total};
+pub use models::{FloatList, Layer, Overflow, Ranking, Unpaired};
 pub use nan::NanOrigin;
 pub use node::Node;
 pub use reduce::Reduction;
 pub use statistics::Statistics;
 pub use tables::{SortKey, TableOptions};
 pub use tolerance::Tolerance;
-
-use tolerance::is_quantizer;
 
 type Result<T, E = InspectError> = std::result::Result<T, E>;
 

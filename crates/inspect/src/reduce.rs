@@ -6,12 +6,14 @@ mod judges;
 use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
 use itertools::Itertools;
 use pellucid_source::{Node, NodeRef};
 use serde::Serialize;
 
-use crate::diff::{interpreted, values_of};
+use crate::diff::interpreted;
+use crate::store::Store;
 use crate::text::{at_most, counted, field};
 use crate::{Case, InspectError, Inspector, Progress, Result, Tolerance};
 use cutter::{Cutter, Recording};
@@ -62,15 +64,15 @@ struct Suspect {
 /// `recorded`, or without that, in the reference's run.
 fn reduce(
     whole: &Case,
-    recorded: Option<&Inspector>,
+    recorded: Option<&Arc<Inspector>>,
     suspect: &Suspect,
     tolerance: Tolerance,
     fails: &mut dyn FnMut(&Case) -> Result<bool>,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Reduction> {
     let values = match recorded {
-        Some(recorded) => values_of(recorded, recorded.last_with_tensors()?.1)?,
-        None => interpreted(whole, progress)?,
+        Some(recorded) => Store::of_run(recorded, recorded.last_with_tensors()?.1),
+        None => interpreted(whole, |_| true, progress)?,
     };
     let recording = Recording::new(whole, values);
     let mut trials = 0;
@@ -88,6 +90,7 @@ fn reduce(
             candidates.reverse();
         }
     }
+    recording.values.check()?;
     let case = smallest.ok_or(InspectError::NothingToReduce)?;
     let nodes = case.model.nodes().into_iter().map(Node::reference).collect();
     Ok(Reduction { nodes, original_nodes: whole.model.nodes().len(), trials, case, tolerance })

@@ -1,13 +1,20 @@
 //! A case, compiled in one way.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use pellucid_etdump::Writer;
-use pellucid_runtime::{Engine, Observer, Options, Plan, Recorder, Run, Tap};
+use pellucid_etdump::{Dump, Writer};
+use pellucid_runtime::{Engine, Error, Observer, Options, Plan, Recorder, Run, Tap};
+use pellucid_source::ValueId;
 use pellucid_tensor::{Tensor, TensorView};
 
-use crate::{Against, Case, Comparison, DiffOptions, Inspector, Progress, Result};
+use crate::store::{self, Spool};
+use crate::{Case, Inspector, Result};
 
+/// The times of a first run that is shorter are mostly those of touching new memory.
+const LONG_RUN: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
 pub struct Subject {
     pub engine: Arc<Engine>,
     pub case: Case,
@@ -22,6 +29,11 @@ impl Subject {
         self.engine.options().clone()
     }
 
+    /// The same compilation on other inputs.
+    pub fn with_inputs(&self, inputs: Vec<Option<Tensor>>) -> Self {
+        Self { engine: self.engine.clone(), case: Case { inputs, ..self.case.clone() } }
+    }
+
     fn inputs(&self) -> Vec<Option<TensorView<'_>>> {
         self.case.inputs.iter().map(|input| input.as_ref().map(Tensor::view)).collect()
     }
@@ -34,7 +46,12 @@ impl Subject {
         self.run_with(Run::default())
     }
 
-    pub fn observe(&self, observer: &mut dyn Observer, taps: &[Tap]) -> Result<Vec<Tensor>> {
+    /// Runs the model, and shows `see` each value.
+    pub fn watch(&self, see: impl FnMut(ValueId, TensorView<'_>)) -> Result<Vec<Tensor>> {
+        self.observe(&mut Watch(see), &[Tap::All])
+    }
+
+    fn observe(&self, observer: &mut dyn Observer, taps: &[Tap]) -> Result<Vec<Tensor>> {
         self.run_with(Run { observer: Some(observer), taps, ..Run::default() })
     }
 
@@ -43,24 +60,37 @@ impl Subject {
         Ok(self.engine.run(&self.inputs(), Run { interrupt: Some(&self.case.interrupt), ..run })?)
     }
 
-    /// A plain run, then one with every value tapped.
-    pub fn record(&self) -> Result<Inspector> {
-        // The times of a first run are mostly those of touching new memory.
-        self.run()?;
-        let mut writer = Writer::default();
-        let mut recorder = Recorder { writer: &mut writer, outputs: true };
-        self.observe(&mut recorder, &[])?;
-        self.observe(&mut recorder, &[Tap::All])?;
-        Ok(writer.into_dump()?.into())
+    /// A plain run, which gives the times and the outputs, then one with these taps.
+    pub fn record(&self, taps: &[Tap]) -> Result<Arc<Inspector>> {
+        let plain_run = || -> Result<_> {
+            let mut writer = Writer::new(Spool::default());
+            self.observe(&mut Recorder { writer: &mut writer, outputs: true }, &[])?;
+            Ok(writer)
+        };
+        self.plan()?;
+        let start = Instant::now();
+        let mut writer = plain_run().map_err(store::explain)?;
+        if start.elapsed() < LONG_RUN {
+            writer = plain_run()?;
+        }
+        let recorder = &mut Recorder { writer: &mut writer, outputs: true };
+        self.observe(recorder, taps).map_err(store::explain)?;
+        let dump = Dump::from_bytes(&writer.to_bytes()?)?;
+        Ok(Arc::new(dump.with_source(writer.into_sink()).into()))
     }
+}
 
-    pub fn diff(
-        &self,
-        against: &Against,
-        options: &DiffOptions,
-        progress: &mut dyn FnMut(Progress),
-    ) -> Result<Comparison> {
-        progress(Progress::new("running with every value tapped", 0, 1));
-        crate::diff(&self.case, &self.record()?, against, options, progress)
+struct Watch<F>(F);
+
+impl<F: FnMut(ValueId, TensorView<'_>)> Observer for Watch<F> {
+    fn value(
+        &mut self,
+        id: ValueId,
+        _kernel: Option<usize>,
+        _iteration: &[usize],
+        tensor: TensorView<'_>,
+    ) -> Result<(), Error> {
+        self.0(id, tensor);
+        Ok(())
     }
 }

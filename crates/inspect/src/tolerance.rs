@@ -1,12 +1,10 @@
 //! When two tensors count as equal.
 
+use pellucid_source::Node;
 use pellucid_tensor::{DType, TensorView};
 
-use crate::gap::{for_each_difference, same_type};
-use crate::statistics::for_each_element;
-
-/// Larger elements are masks that stand for infinity, and say nothing of a tensor's scale.
-const SMALLEST_MASK: f64 = 1e30;
+use crate::Gap;
+use crate::gap::for_each_difference;
 
 /// How much wider the default is for values that may carry the rounding of many nodes.
 const ACCUMULATION: f64 = 10.0;
@@ -32,37 +30,31 @@ impl Tolerance {
 
     /// Whether the tensors have one dtype and shape, and every element is right.
     pub fn accepts(&self, reference: TensorView<'_>, actual: TensorView<'_>) -> bool {
-        self.accepts_within(1.0, reference, actual)
+        let gap = Gap::between(reference, actual);
+        self.local(reference.dtype()).covers(&gap, [reference, actual])
     }
 
     /// As [`accepts`](Self::accepts), for the ends of two long computations.
     #[doc(hidden)]
     pub fn accepts_accumulated(&self, reference: TensorView<'_>, actual: TensorView<'_>) -> bool {
-        self.accepts_within(ACCUMULATION, reference, actual)
+        let gap = Gap::between(reference, actual);
+        self.accumulated(reference.dtype()).covers(&gap, [reference, actual])
     }
 
-    fn accepts_within(&self, slack: f64, reference: TensorView, actual: TensorView) -> bool {
-        if reference == actual || !same_type(reference, actual) {
-            return reference == actual;
-        }
-        let ((rtol, atol), mut right) = (self.bounds(slack, reference), true);
-        for_each_difference(reference, actual, |a, distance| {
-            right &= distance == 0.0 || distance <= atol + rtol * a.abs();
-        });
-        right
+    /// The bounds for one node that computes in this dtype.
+    pub(crate) fn local(&self, dtype: DType) -> Bounds {
+        Bounds { rtol: self.rtol.unwrap_or(default_rtol(dtype)), atol: self.atol }
     }
 
-    /// `rtol` and `atol` for this tensor, with the default `rtol` multiplied by `slack`.
-    pub(crate) fn bounds(&self, slack: f64, reference: TensorView<'_>) -> (f64, f64) {
-        let default = match reference.dtype() {
-            DType::F64 => 1e-9,
-            DType::F32 => 1e-4,
-            DType::F16 => 4e-3,
-            DType::BF16 => 2e-2,
-            _ => 0.0,
-        };
-        let rtol = self.rtol.unwrap_or(default * slack);
-        (rtol, self.atol.unwrap_or_else(|| rtol * scale(reference)))
+    /// The bounds for the end of many nodes that compute in this dtype.
+    pub(crate) fn accumulated(&self, dtype: DType) -> Bounds {
+        Bounds { rtol: self.rtol.unwrap_or(ACCUMULATION * default_rtol(dtype)), atol: self.atol }
+    }
+
+    /// `rtol` and `atol` for one node that should give this tensor.
+    pub(crate) fn for_tensor(&self, reference: TensorView<'_>) -> (f64, f64) {
+        let bounds = self.local(reference.dtype());
+        (bounds.rtol, bounds.atol(&Gap::between(reference, reference)))
     }
 
     #[doc(hidden)]
@@ -71,18 +63,110 @@ impl Tolerance {
     }
 }
 
-/// Whether an operator rounds floats to whole steps, so that a change of one bit may become a step.
-pub fn is_quantizer(op: &str) -> bool {
-    matches!(op, "QuantizeLinear" | "DynamicQuantizeLinear")
+/// A tolerance whose relative part is settled.
+pub(crate) struct Bounds {
+    rtol: f64,
+    atol: Option<f64>,
 }
 
-fn scale(tensor: TensorView<'_>) -> f64 {
-    let (mut squares, mut count) = (0.0, 0usize);
-    for_each_element(tensor, |x| {
-        if x.abs() < SMALLEST_MASK {
-            squares += x * x;
-            count += 1;
+impl Bounds {
+    fn atol(&self, gap: &Gap) -> f64 {
+        self.atol.unwrap_or(self.rtol * gap.scale)
+    }
+
+    /// Whether every element is right. `gap` is that of these tensors, and mostly decides it.
+    pub fn covers(&self, gap: &Gap, [reference, actual]: [TensorView<'_>; 2]) -> bool {
+        let atol = self.atol(gap);
+        if gap.mismatch.is_some() || gap.max_abs <= atol {
+            return gap.mismatch.is_none();
         }
-    });
-    (squares / count.max(1) as f64).sqrt()
+        // Were each element right, the norm of the differences could be no larger.
+        let signal = gap.mse * 10f64.powf(gap.snr / 10.0);
+        if gap.mse.sqrt() > 2.0 * (atol + self.rtol * signal.sqrt()) {
+            return false;
+        }
+        let mut right = true;
+        for_each_difference(reference, actual, |a, distance| {
+            right &= distance == 0.0 || distance <= atol + self.rtol * a.abs();
+        });
+        right
+    }
+}
+
+fn default_rtol(dtype: DType) -> f64 {
+    match dtype {
+        DType::F64 => 1e-9,
+        DType::F32 => 1e-4,
+        DType::F16 => 4e-3,
+        DType::BF16 => 2e-2,
+        _ => 0.0,
+    }
+}
+
+/// The relative size of one unit in the last place of a float, at most.
+pub fn last_place(dtype: DType) -> f64 {
+    match dtype {
+        DType::F64 => f64::EPSILON,
+        DType::F16 => 1.0 / 1024.0,
+        DType::BF16 => 1.0 / 128.0,
+        _ => f32::EPSILON.into(),
+    }
+}
+
+/// The relative error that a node's own rounding may make. Halves are computed in `f32`.
+pub fn rounding(dtype: DType) -> f64 {
+    last_place(dtype) * if dtype.size() > 2 { 16.0 } else { 1.0 }
+}
+
+/// The less precise of two floats. If either is no float, it is the first.
+pub fn coarser(own: DType, other: DType) -> DType {
+    let is_coarser = own.is_float() && other.is_float() && last_place(other) > last_place(own);
+    if is_coarser { other } else { own }
+}
+
+/// Whether the first is a 16-bit float and the second `f32`, so that they may hold the same value.
+pub fn is_half_of(half: DType, whole: DType) -> bool {
+    matches!((half, whole), (DType::F16 | DType::BF16, DType::F32))
+}
+
+/// Whether an operator rounds floats to whole steps, in its output or on the way to that, so that
+/// a change of one bit may become a step.
+pub fn is_quantizer(op: &str) -> bool {
+    const OTHERS: [&str; 8] = [
+        "QLinear",
+        "QOrdered",
+        "QGemm",
+        "QAttention",
+        "QEmbedLayerNormalization",
+        "QMoE",
+        "MatMulNBits",
+        "quantized.",
+    ];
+    let words = op.to_lowercase().replace("dequantize", "").replace("quantized", "");
+    words.contains("quantize") || OTHERS.iter().any(|start| op.starts_with(start))
+}
+
+/// Whether a node is such an operator, or is spelled out with one.
+pub fn quantizes(node: &Node) -> bool {
+    is_quantizer(&node.op) || node.expansion.iter().flatten().any(quantizes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_quantizer;
+
+    #[test]
+    fn every_kind_of_operator_that_quantizes_is_known() {
+        let quantizers = "QuantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul QLinearAdd \
+            QGemm QAttention DynamicQuantizeMatMul DynamicQuantizeLSTM MatMulNBits \
+            quantized_decomposed.quantize_per_tensor.default aten.fake_quantize_per_tensor_affine.default";
+        for op in quantizers.split_whitespace() {
+            assert!(is_quantizer(op), "{op}");
+        }
+        let others = "DequantizeLinear DequantizePacked MatMulInteger QuickGelu GatherBlockQuantized \
+            quantized_decomposed.dequantize_per_channel.default";
+        for op in others.split_whitespace() {
+            assert!(!is_quantizer(op), "{op}");
+        }
+    }
 }

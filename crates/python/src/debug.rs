@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use pellucid::inspect::{self, Against, DiffOptions, Hunt, Summary, Tolerance};
-use pellucid::{Error, Level, Run, Tracer};
+use pellucid::inspect::{self, Against, DiffOptions, Hunt, OtherEngine, Summary, Tolerance};
+use pellucid::{Error, Level, Run, Tensor, Tensors, Tracer};
 use pellucid_etdump::Dump;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyBytes, PyDict};
 
 use crate::arrays::{Array, Feed, to_array};
-use crate::error::Result;
+use crate::error::{Exception, Result};
 use crate::model::{Model, taps};
 use crate::{json, released};
 
@@ -27,13 +27,13 @@ fn tolerance(bounds: Bounds) -> Tolerance {
 
 #[pyclass(frozen)]
 pub struct Inspector {
-    inspector: inspect::Inspector,
+    inspector: Arc<inspect::Inspector>,
     summary: Summary,
 }
 
 impl Inspector {
     fn of(inspector: inspect::Inspector) -> Result<Self> {
-        Ok(Self { summary: inspector.summary()?, inspector })
+        Ok(Self { summary: inspector.summary()?, inspector: inspector.into() })
     }
 }
 
@@ -122,7 +122,7 @@ fn hunt<T: Send>(
     model: &Model,
     feed: &Bound<'_, PyDict>,
     bounds: Bounds,
-    work: impl FnOnce(&mut Hunt<'_>) -> pellucid::Result<T> + Send,
+    work: impl FnOnce(Hunt<'_>) -> pellucid::Result<T> + Send,
 ) -> Result<T> {
     Feed::new(feed, model.model.inputs())?.lend(|inputs| {
         let (raised, cancelled) = (Cell::new(None), Arc::new(AtomicBool::new(false)));
@@ -133,30 +133,78 @@ fn hunt<T: Send>(
             }
         };
         let hunt = Hunt::new(&model.model, inputs)?.tolerance(tolerance(bounds));
-        let result = work(&mut hunt.cancel_on(cancelled.clone()).on_progress(look_for_signals));
+        let result = work(hunt.cancel_on(cancelled.clone()).on_progress(look_for_signals));
         raised.take().map_or_else(|| Ok(result?), |error| Err(error.into()))
     })
 }
 
-#[derive(FromPyObject)]
-pub enum Values<'py> {
-    Given(Bound<'py, PyDict>),
-    File(PathBuf),
+/// A function from the bytes of an ONNX file and its inputs to its outputs by name.
+struct Callback(Py<PyAny>);
+
+impl OtherEngine for Callback {
+    fn run(
+        &self,
+        model: &[u8],
+        inputs: &[(String, Tensor)],
+    ) -> std::result::Result<Vec<Tensor>, Box<dyn std::error::Error + Send + Sync>> {
+        let outputs = Python::attach(|py| -> PyResult<_> {
+            let feed = PyDict::new(py);
+            inputs
+                .iter()
+                .try_for_each(|(name, tensor)| feed.set_item(name, to_array(py, tensor)?))?;
+            let outputs = self.0.bind(py).call1((PyBytes::new(py, model), feed))?.cast_into()?;
+            Ok(Feed::new(&outputs, &[])?.to_tensors()?)
+        });
+        Ok(outputs?.into_iter().map(|(_, tensor)| tensor).collect())
+    }
 }
 
+#[derive(FromPyObject)]
+pub enum Other<'py> {
+    Model(Bound<'py, Model>),
+    Dump(Bound<'py, Inspector>),
+    Values(Bound<'py, PyDict>),
+    File(PathBuf),
+    Engine(Py<PyAny>),
+}
+
+impl Other<'_> {
+    fn into_against(self) -> Result<Against> {
+        Ok(match self {
+            Self::Model(trusted) => Against::from(&trusted.get().model),
+            Self::Dump(dump) => Against::Dump(dump.get().inspector.clone()),
+            Self::Values(arrays) => Against::Values(Feed::new(&arrays, &[])?.to_tensors()?),
+            Self::File(path) if Against::is_model(&path) => {
+                Against::from(&pellucid::Options::new().lazy(true).load(path)?)
+            }
+            Self::File(path) => Against::file(path)?,
+            Self::Engine(function) => Against::Engine(Arc::new(Callback(function))),
+        })
+    }
+}
+
+/// `feeds` are one or more sets of inputs.
 #[pyfunction]
 pub fn diff(
     model: &Model,
-    feed: &Bound<'_, PyDict>,
-    against: Option<Values<'_>>,
+    feeds: Vec<Bound<'_, PyDict>>,
+    against: Option<Other<'_>>,
     bounds: Bounds,
+    selectors: Vec<String>,
+    rank: bool,
 ) -> Result<Comparison> {
-    let against = match against {
-        None => Against::Reference,
-        Some(Values::Given(arrays)) => Against::Values(Feed::new(&arrays, &[])?.to_tensors()?),
-        Some(Values::File(path)) => Against::file(path)?,
+    let against = against.map_or(Ok(Against::Reference), Other::into_against)?;
+    let Some((first, others)) = feeds.split_first() else {
+        return Err(Exception::argument("expected one or more sets of inputs, found none"));
     };
-    hunt(model, feed, bounds, |hunt| hunt.diff(&against)).map(Comparison)
+    let copied = |feed| Feed::new(feed, model.model.inputs())?.to_tensors().map(Tensors::from_iter);
+    let (others, taps) =
+        (others.iter().map(copied).collect::<Result<Vec<_>>>()?, taps(&selectors)?);
+    let comparison = hunt(model, first, bounds, |hunt| {
+        let hunt = others.iter().try_fold(hunt, |hunt, set| hunt.also(&set.as_inputs()))?;
+        taps.into_iter().fold(hunt, Hunt::tap).rank(rank).diff(&against)
+    });
+    comparison.map(Comparison)
 }
 
 /// The bisection as JSON and as text.
@@ -167,7 +215,7 @@ pub fn bisect(
     command: Option<String>,
     bounds: Bounds,
 ) -> Result<(String, String)> {
-    let bisection = hunt(model, feed, bounds, |hunt| match command {
+    let bisection = hunt(model, feed, bounds, |mut hunt| match command {
         Some(command) => hunt.bisect_command(&command),
         None => hunt.bisect(),
     })?;

@@ -1,6 +1,6 @@
 //! `pellucid diff`, `bisect` and `reduce` on a model.
 
-use pellucid::{Graph, Tensors};
+use pellucid::{DType, Graph, GraphBuilder, Tensor, Tensors};
 use serde_json::json;
 
 use crate::support::{Folder, Outcome};
@@ -46,6 +46,34 @@ fn diff_takes_another_engines_values_from_a_file() {
     folder.run(&format!("diff {DIGITS} --against wrong.npz --rtol 0.02")).exits(0);
     folder.run(&format!("diff {DIGITS} --against digits.npy")).fails_with(&["no value in common"]);
     folder.run(&format!("diff {DIGITS} --rtol nan")).fails_with(&["--rtol"]);
+}
+
+#[test]
+fn diff_exits_1_when_only_the_outputs_disagree() {
+    let mut graph = GraphBuilder::new();
+    let x = graph.input("x", DType::F32, [16, 64]);
+    let weights = (0..64 * 8).map(|index| (index as f32).sin() * 1e5).collect();
+    let weights = graph.constant(Tensor::new(&[64, 8], weights).unwrap());
+    let phase = graph.op("MatMul", [x, weights]);
+    let y = graph.op("Sin", [phase]);
+    let folder = Folder::new();
+    folder.write("model.onnx", graph.finish([("y", y)]).unwrap().to_onnx());
+    let json = folder.run("diff model.onnx --json").exits(1).json();
+    assert!(json["first_divergence"].is_null() && json["outputs"][0]["diverges"] == true);
+    assert_eq!(json["amplifiers"][0]["ops"], json!(["Sin"]));
+    folder.run("diff model.onnx --tap op:MatMul").exits(1);
+}
+
+#[test]
+fn diff_takes_a_trusted_model_and_several_sets_of_inputs() {
+    let folder = Folder::new();
+    let line = format!("diff {DIGITS} --input digits.npy --against digits.onnx --rank --json");
+    let json = folder.run(&line).exits(0).json();
+    assert_eq!(json!([json["layers"], json["rows"][0]["other"]]), json!([[], "conv1"]));
+    assert!(json["verdict"].as_str().unwrap().contains("2 sets of inputs"));
+    folder
+        .run(&format!("diff {DIGITS} --against digits.npy --rank"))
+        .fails_with(&["trusted model"]);
 }
 
 #[test]

@@ -7,15 +7,14 @@ use std::sync::Arc;
 use itertools::{Itertools, izip};
 use pellucid_etdump::Manifest;
 use pellucid_runtime::{Error, OptLimit, Options, PassFilter};
-use pellucid_source::Port;
-use pellucid_tensor::Tensor;
+use pellucid_source::{Node, Port};
+use pellucid_tensor::{DType, Tensor};
 
 use super::{Bisection, Culprit, Finding, first_failing};
 use crate::command::Trial;
 use crate::subject::Subject;
-use crate::{
-    Against, DiffOptions, Gap, Hunt, InspectError, Progress, Result, Tolerance, is_quantizer,
-};
+use crate::tolerance::quantizes;
+use crate::{Against, DiffOptions, Gap, Hunt, InspectError, Progress, Result, Tolerance};
 
 /// A limit that no compilation reaches, and that a script can still compare with a number.
 const NO_LIMIT: usize = 1_000_000_000;
@@ -24,43 +23,22 @@ impl Hunt<'_> {
     pub fn bisect(&mut self) -> Result<Bisection> {
         let (search, tolerance) = (Search::new(&self.subject)?, self.options.tolerance);
         let unoptimized = search.variant(&search.setting(0))?;
-        let expected = unoptimized.run()?;
-        let quantizes = search.manifest.nodes.iter().any(|node| is_quantizer(&node.op));
         let ports = &self.subject.case.model.graph.outputs;
-        let (options, mut rounding) = (DiffOptions::default(), Vec::new());
-        let mut check = |setting: &Setting| {
-            let variant = search.variant(setting)?;
-            let lines = match variant.run() {
-                Ok(outputs) => differences(ports, &expected, &outputs, tolerance),
-                Err(error) if error.fault().is_some() => return Ok(Some(vec![error.to_string()])),
-                Err(error) => return Err(error),
-            };
-            if lines.is_some() && quantizes && tolerance.is_default() {
-                let found = variant.diff(&Against::Reference, &options, &mut |_| {})?;
-                if found.first_divergence.is_none() {
-                    rounding = lines.unwrap_or_default();
-                    return Ok(None);
-                }
-            }
-            Ok(lines)
-        };
-        let mut bisection = match check(&search.setting(search.limit))? {
-            Some(_) => search.narrow(&search.manifest, &mut check, &mut self.progress)?,
-            None => Bisection::new(Finding::Passes, search.manifest.rewrites.len(), 0),
-        };
+        let judge = Judge { search: &search, ports, expected: unoptimized.run()?, tolerance };
+        let mut bisection = judge.bisect(&unoptimized, &mut self.progress)?;
         bisection.trials += 1;
-        if bisection.finding == Finding::Passes {
-            bisection.evidence = rounding;
-        }
 
         // The user's tolerance is for rewrites; under none at all, the reference always differs.
         (self.progress)(Progress::new("running the reference", 0, 1));
         let case = &unoptimized.case;
         let reference =
             case.interpreter().run(&case.inputs, &mut |_, _, _, _| {}).map_err(Error::from)?;
-        if differences(ports, &reference, &expected, Tolerance::default()).is_some() {
+        if !differences(&reference, &judge.expected, Tolerance::default()).is_empty() {
+            let options = DiffOptions::default();
             let found = unoptimized.diff(&Against::Reference, &options, &mut self.progress)?;
-            bisection.unoptimized_divergence = found.first_divergence.map(|_| found.verdict);
+            let is_told = bisection.finding == Finding::IllConditioned;
+            let is_news = found.first_divergence.is_some() || found.diverges && !is_told;
+            bisection.unoptimized_divergence = is_news.then_some(found.verdict);
         }
         Ok(bisection)
     }
@@ -101,20 +79,97 @@ impl Hunt<'_> {
 /// What tells that a check failed; `None` if it passed.
 type Evidence = Option<Vec<String>>;
 
-fn differences(
-    ports: &[Port],
-    expected: &[Tensor],
-    found: &[Tensor],
-    tolerance: Tolerance,
-) -> Evidence {
+/// The position and the gap of each output that is past the tolerance.
+fn differences(expected: &[Tensor], found: &[Tensor], tolerance: Tolerance) -> Vec<(usize, Gap)> {
     let agree = |a: &Tensor, b: &Tensor| match tolerance == Tolerance::new(0.0, 0.0) {
         true => a == b,
         false => tolerance.accepts_accumulated(a.view(), b.view()),
     };
-    let pairs = izip!(ports, expected, found).filter(|(_, a, b)| !agree(a, b));
-    let lines =
-        pairs.map(|(port, a, b)| format!("{:?}: {}", port.name, Gap::between(a.view(), b.view())));
-    Some(lines.collect_vec()).filter(|lines| !lines.is_empty())
+    let apart = izip!(0.., expected, found).filter(|(_, a, b)| !agree(a, b));
+    apart.map(|(position, a, b)| (position, Gap::between(a.view(), b.view()))).collect()
+}
+
+/// Judges a compilation by the outputs of the unoptimized one.
+struct Judge<'a> {
+    search: &'a Search<'a>,
+    ports: &'a [Port],
+    expected: Vec<Tensor>,
+    tolerance: Tolerance,
+}
+
+/// Whether a compilation whose outputs have these gaps is at fault.
+type Blames<'a> = &'a dyn Fn(&Subject, &[(usize, Gap)]) -> Result<bool>;
+
+impl Judge<'_> {
+    fn bisect(
+        &self,
+        unoptimized: &Subject,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Bisection> {
+        let Self { search, .. } = self;
+        let narrow = |blames: Blames, progress: &mut dyn FnMut(Progress)| {
+            search.narrow(&search.manifest, &mut |setting| self.check(setting, blames), progress)
+        };
+        let whole = search.variant(&search.setting(search.limit))?;
+        let apart = match whole.run() {
+            Ok(outputs) => differences(&self.expected, &outputs, self.tolerance),
+            Err(error) if error.fault().is_some() => return narrow(&|_, _| Ok(true), progress),
+            Err(error) => return Err(error),
+        };
+        let mut bisection = Bisection::new(Finding::Passes, search.manifest.rewrites.len(), 0);
+        if apart.is_empty() {
+            return Ok(bisection);
+        } else if !self.tolerance.is_default() {
+            return narrow(&|_, _| Ok(true), progress);
+        }
+
+        progress(Progress::new("moving the last place", 0, 1));
+        let gaps = apart.iter().map(|(position, gap)| (*position, gap)).collect_vec();
+        let conditioning = unoptimized.conditioning(&self.expected, &gaps)?;
+        let is_chaotic = conditioning.as_ref().is_some_and(|found| found.ill_conditioned);
+        if !is_chaotic && !search.rounds_coarsely() {
+            let reach = conditioning.iter().flat_map(|found| &found.reach);
+            let is_rounding = |(position, gap): &(usize, Gap)| {
+                reach.clone().any(|(at, reach)| at == position && gap.relative() <= *reach)
+            };
+            bisection = narrow(&|_, apart| Ok(!apart.iter().all(is_rounding)), progress)?;
+            return Ok(Bisection { conditioning, ..bisection });
+        }
+
+        // Any rewrite would change these outputs, so only what `diff` finds is a fault.
+        progress(Progress::new("checking each node", 0, 1));
+        let options = &DiffOptions::default();
+        let found = whole.check(options)?;
+        if found.first_divergence.is_some() {
+            let blames: Blames =
+                &|variant, _| Ok(variant.check(options)?.first_divergence.is_some());
+            bisection = narrow(blames, progress)?;
+        } else if found.diverges && !is_chaotic {
+            bisection = narrow(&|variant, _| Ok(variant.check(options)?.diverges), progress)?;
+        } else {
+            bisection.evidence = self.lines(&apart);
+            if found.diverges || !search.rounds_coarsely() {
+                bisection.finding = Finding::IllConditioned;
+                bisection.amplifier_lines = found.amplifier_lines();
+                bisection.amplifiers = found.amplifiers;
+            }
+        }
+        Ok(Bisection { conditioning, ..bisection })
+    }
+
+    fn check(&self, setting: &Setting, blames: Blames) -> Result<Evidence> {
+        let variant = self.search.variant(setting)?;
+        let apart = match variant.run() {
+            Ok(outputs) => differences(&self.expected, &outputs, self.tolerance),
+            Err(error) if error.fault().is_some() => return Ok(Some(vec![error.to_string()])),
+            Err(error) => return Err(error),
+        };
+        Ok((!apart.is_empty() && blames(&variant, &apart)?).then(|| self.lines(&apart)))
+    }
+
+    fn lines(&self, apart: &[(usize, Gap)]) -> Vec<String> {
+        apart.iter().map(|(at, gap)| format!("{:?}: {gap}", self.ports[*at].name)).collect()
+    }
 }
 
 /// The switches of one trial.
@@ -153,6 +208,15 @@ impl<'a> Search<'a> {
         let likeness =
             |m: &Manifest| (m.rewrites == ours.rewrites, m.nodes == ours.nodes, m.rewrites.len());
         theirs.into_iter().max_by_key(likeness).unwrap_or_else(|| ours.clone())
+    }
+
+    /// Whether the model has a quantizer or a cast to 16 bits, which turns a bit into a step.
+    fn rounds_coarsely(&self) -> bool {
+        let halves = [DType::F16, DType::BF16].map(|dtype| Some(dtype.onnx_code()));
+        let narrows = |node: &Node| {
+            node.op == "Cast" && node.attributes.int("to").is_ok_and(|to| halves.contains(&to))
+        };
+        self.subject.case.model.nodes().into_iter().any(|node| quantizes(node) || narrows(node))
     }
 
     fn setting(&self, limit: usize) -> Setting {

@@ -3,15 +3,19 @@
 use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
-use pellucid_etdump::{Manifest, Run};
+use pellucid_etdump::{Manifest, Run, StoredTensor};
+use pellucid_tensor::Tensor;
 use petgraph::graphmap::DiGraphMap;
 use petgraph::visit::{Dfs, DfsPostOrder, Reversed, Walker};
 
-use super::{Comparison, DiffOptions, Row, nothing_in_common};
+use super::others::nothing_in_common;
+use super::outputs::INNER_STEPS;
+use super::{Comparison, DiffOptions, Output, Row};
 use crate::inspector::describe;
 use crate::text::counted;
+use crate::tolerance::{is_half_of, is_quantizer};
 use crate::values::{Labelled, labelled};
-use crate::{Gap, InspectError, Inspector, is_quantizer, merge_handles};
+use crate::{Gap, InspectError, Inspector, merge_handles};
 
 /// Behind a quantizer that rounded the other way, values differ by about a step of it, so only a
 /// relative error above this is a finding.
@@ -44,9 +48,20 @@ pub fn diff_dumps(
     let foreign_ops = foreign_operators(run);
     let graph = dependencies(&manifest);
     let mut rounded = Dfs::empty(Reversed(&graph));
-    let mut rows = Vec::new();
+    let (mut rows, mut outputs) = (Vec::new(), Vec::new());
     for (ours, theirs) in shared {
         let (expected, found) = (reference.dump().read(theirs)?, actual.dump().read(ours.stored)?);
+        let precision = if is_half_of(expected.dtype(), found.dtype()) {
+            expected.dtype()
+        } else {
+            found.dtype()
+        };
+        let widened =
+            |tensor: &Tensor, other: &Tensor| match is_half_of(tensor.dtype(), other.dtype()) {
+                true => tensor.cast(other.dtype()),
+                false => tensor.clone(),
+            };
+        let (expected, found) = (widened(&expected, &found), widened(&found, &expected));
         let (expected, found) = (expected.view(), found.view());
         let handles =
             maker(ours).map(|handle| groups.get(&handle).cloned().unwrap_or(vec![handle]));
@@ -55,11 +70,16 @@ pub fn diff_dumps(
         row.iteration = ours.iteration.to_vec();
         row.ops.extend(foreign_ops.get(&*ours.label).cloned().unwrap_or_default());
         let gap = Gap::with_metrics(expected, found, &options.metrics);
-        row.diverges = !options.tolerance.accepts_accumulated(expected, found);
+        let beyond = !options.tolerance.accumulated(precision).covers(&gap, [expected, found]);
+        (row.other, row.diverges) = (Some(ours.label.clone()), beyond);
         if let Some(handle) = maker(ours).filter(|_| row.diverges && options.tolerance.is_default())
         {
             let quantizes = row.ops.last().is_some_and(|op| is_quantizer(op));
-            if quantizes && found.dtype().is_integer() && gap.max_abs <= 1.0 {
+            let is_steps = match found.dtype().is_float() {
+                true => gap.relative() <= INNER_STEPS,
+                false => gap.max_abs <= 1.0,
+            };
+            if quantizes && is_steps {
                 rounded.move_to(handle);
                 while rounded.next(Reversed(&graph)).is_some() {}
                 row.diverges = false;
@@ -67,6 +87,17 @@ pub fn diff_dumps(
                 row.diverges = gap.relative() > QUANTIZATION_NOISE;
             }
         }
+        let is_this = |output: &StoredTensor| {
+            output.name == ours.label || output.value.is_some() && output.value == ours.stored.value
+        };
+        outputs.extend(run.outputs.iter().positions(is_this).map(|position| Output {
+            value: run.outputs[position].name.clone(),
+            accumulated: gap.clone(),
+            diverges: row.diverges,
+            quantized: beyond && !row.diverges,
+            position,
+            precision,
+        }));
         rows.push(Row { accumulated: Some(gap), ..row });
     }
     let overflows = [("first", reference), ("second", actual)].into_iter();
@@ -74,8 +105,11 @@ pub fn diff_dumps(
         let count = counted(inspector.dump().overflow()?.tensors, "tensor");
         Some(format!("Not compared: {count} that the {which} dump had no room for."))
     });
-    let notes = notes.collect_vec();
-    Ok(Comparison::new(rows, actual.block(number, &[number], true)?, "the first dump", &notes))
+    let block = actual.block(number, &[number], true)?;
+    let mut comparison = Comparison::new(rows, outputs, block, "the first dump");
+    comparison.notes = notes.collect();
+    comparison.conclude();
+    Ok(comparison)
 }
 
 /// Sorts values by their nodes, since those that are recomputed may come late in a run. The nodes

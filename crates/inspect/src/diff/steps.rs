@@ -6,14 +6,21 @@ use pellucid_reference::eval_operator;
 use pellucid_source::{Graph, Limits, Model, Node, ValueId};
 use pellucid_tensor::Tensor;
 
-use super::Values;
-
-/// A value, and the trips of the loops around it.
-pub type Key = (ValueId, Vec<usize>);
+use crate::store::{Key, Store};
 
 pub struct Step<'a> {
     pub node: &'a Node,
     pub iteration: Vec<usize>,
+    /// The values that its outputs are made from: those that it reads, and what its subgraphs gave.
+    pub sources: Vec<Key>,
+    /// Whether it is in a subgraph. The node that holds that comes after it.
+    pub nested: bool,
+}
+
+impl Step<'_> {
+    pub fn made(&self) -> impl Iterator<Item = Key> {
+        self.node.outputs.iter().flatten().map(|&id| (id, self.iteration.clone()))
+    }
 }
 
 #[derive(Default)]
@@ -46,10 +53,15 @@ pub fn function_body(node: &Node) -> Option<&[Node]> {
 
 impl<'a> Steps<'a> {
     /// `seen` tells which branches were taken, and how often loops went round.
-    pub fn new(model: &'a Model, seen: &Values) -> Self {
+    pub fn new(model: &'a Model, seen: &Store) -> Self {
         let mut steps = Self::default();
         steps.add(&model.graph.nodes, &[], seen);
         steps
+    }
+
+    /// Each value that is made, with its step.
+    pub fn values(&self) -> impl Iterator<Item = (&Step<'a>, Key)> {
+        self.all.iter().flat_map(|step| step.made().map(move |key| (step, key)))
     }
 
     /// Where a value that is read during `iteration` was made.
@@ -72,30 +84,36 @@ impl<'a> Steps<'a> {
         }
     }
 
-    pub fn ran(graph: &Graph, iteration: &[usize], seen: &Values) -> bool {
+    pub fn ran(graph: &Graph, iteration: &[usize], seen: &Store) -> bool {
         let mut outputs = graph.nodes.iter().flat_map(|node| node.outputs.iter().flatten());
-        outputs.any(|&id| seen.contains_key(&(id, iteration.to_vec())))
+        outputs.any(|&id| seen.contains(&(id, iteration.to_vec())))
     }
 
-    fn add(&mut self, nodes: &'a [Node], iteration: &[usize], seen: &Values) {
+    fn add(&mut self, nodes: &'a [Node], iteration: &[usize], seen: &Store) {
         for node in nodes {
             if let Some(body) = function_body(node) {
                 self.add(body, iteration, seen);
                 continue;
             }
+            let read = node.dependencies().into_iter().map(|id| self.key(id, iteration));
+            let (mut sources, first_inner): (Vec<_>, _) = (read.collect(), self.all.len());
             for graph in node.subgraphs() {
                 if node.op != "If" {
                     self.add_trips(node, graph, iteration, seen);
                 } else if Self::ran(graph, iteration, seen) {
                     self.add(&graph.nodes, iteration, seen);
                 }
+                let is_result = |key: &Key| graph.outputs.iter().any(|port| port.value == key.0);
+                sources
+                    .extend(self.all[first_inner..].iter().flat_map(Step::made).filter(is_result));
             }
+            self.all[first_inner..].iter_mut().for_each(|step| step.nested = true);
             self.depths.extend(node.outputs.iter().flatten().map(|&id| (id, iteration.len())));
-            self.all.push(Step { node, iteration: iteration.to_vec() });
+            self.all.push(Step { node, iteration: iteration.to_vec(), sources, nested: false });
         }
     }
 
-    fn add_trips(&mut self, node: &'a Node, body: &'a Graph, outer: &[usize], seen: &Values) {
+    fn add_trips(&mut self, node: &'a Node, body: &'a Graph, outer: &[usize], seen: &Store) {
         self.depths.extend(body.inputs.iter().map(|port| (port.value, outer.len() + 1)));
         // A Loop's body takes the trip count first; a Scan's takes its slices last.
         let scanned = node.attributes.int("num_scan_inputs").ok().flatten();
@@ -104,7 +122,8 @@ impl<'a> Steps<'a> {
             None => 1..body.inputs.len(),
         };
         // The trips of a Scan of opset 8 repeat for each row of a batch, so it is checked whole.
-        if scanned.is_some() && node.opset < 9 {
+        // So is a SequenceMap, whose body takes neither a count nor slices.
+        if scanned.is_some() && node.opset < 9 || node.op == "SequenceMap" {
             return;
         }
         let operand = |this: &Self, index| Some(this.key(node.input(index)?, outer));

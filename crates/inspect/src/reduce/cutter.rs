@@ -7,7 +7,8 @@ use itertools::Itertools;
 use pellucid_source::{Declared, Graph, Model, Node, Port, ValueId};
 use pellucid_tensor::{Dim, Tensor};
 
-use crate::diff::{Key, Steps, Values, function_body};
+use crate::diff::{Steps, function_body};
+use crate::store::{Key, Store};
 use crate::{Case, InspectError};
 
 /// The trips of a loop on which its body is tried, besides the suspect's.
@@ -16,19 +17,20 @@ const TRIPS_TRIED: usize = 4;
 /// The values of one run of a case.
 pub struct Recording<'a> {
     case: &'a Case,
-    values: Values,
+    pub values: Store,
+    inputs: Store,
     steps: Steps<'a>,
 }
 
 impl<'a> Recording<'a> {
-    pub fn new(case: &'a Case, mut values: Values) -> Self {
+    pub fn new(case: &'a Case, values: Store) -> Self {
         let steps = Steps::new(&case.model, &values);
-        values.extend(case.input_values());
-        Self { case, values, steps }
+        Self { case, values, inputs: case.input_values(), steps }
     }
 
     fn value(&self, key: &Key) -> Option<Tensor> {
-        let found = self.values.get(key).or(self.case.model[key.0].constant.as_ref()).cloned();
+        let found = self.inputs.get(key).or_else(|| self.values.get(key));
+        let found = found.or_else(|| self.case.model[key.0].constant.clone());
         found.or_else(|| self.steps.handed_in(key, &|key| self.value(key)))
     }
 }

@@ -3,25 +3,33 @@
 use std::mem::discriminant;
 use std::sync::Arc;
 
-use pellucid_runtime::Error;
+use pellucid_runtime::{Error, Tap};
 
 use super::{Reduction, Suspect, reduce};
 use crate::command::Trial;
 use crate::subject::Subject;
-use crate::{Against, Case, Hunt, InspectError, Result, diff};
+use crate::{Against, Case, Comparison, Hunt, InspectError, Result};
 
 impl Hunt<'_> {
     pub fn reduce(&mut self) -> Result<Reduction> {
-        let Self { subject, options, progress } = self;
-        let (recorded, suspect, error) = match subject.record() {
+        let Self { subject, options, progress, .. } = self;
+        // A failure for which a node is blamed must stay one.
+        let mut blamed = false;
+        let (recorded, suspect, error) = match subject.record(&[Tap::All]) {
             Ok(recorded) => {
-                let found = diff(&subject.case, &recorded, &Against::Reference, options, progress)?;
-                let row = found.first_divergence.ok_or(InspectError::NothingToReduce)?;
-                (
-                    Some(recorded),
-                    Suspect { handle: row.handles.last().copied(), iteration: row.iteration },
-                    None,
-                )
+                let found = subject.compare(&recorded, &Against::Reference, options, progress)?;
+                let Comparison { diverges, first_divergence, amplifiers, .. } = found.comparison;
+                if !diverges {
+                    return Err(InspectError::NothingToReduce);
+                }
+                blamed = first_divergence.is_some();
+                let (handles, iteration) = match first_divergence {
+                    Some(row) => (row.handles, row.iteration),
+                    None => {
+                        (amplifiers.into_iter().take(1).flat_map(|a| a.handles).collect(), vec![])
+                    }
+                };
+                (Some(recorded), Suspect { handle: handles.last().copied(), iteration }, None)
             }
             Err(error) if error.fault().is_some() => {
                 let handle = match error.fault() {
@@ -37,12 +45,16 @@ impl Hunt<'_> {
         engine.dims.clear();
         let mut fails = |case: &Case| {
             let part = Subject::new(case.clone(), engine.clone());
-            match (part.and_then(|p| p.diff(&Against::Reference, options, &mut |_| {})), &error) {
+            match (part.and_then(|p| p.check(options)), &error) {
                 (Err(why @ InspectError::Interrupted(_)), _) => Err(why),
                 (Err(found), Some(error)) => {
                     Ok(found.fault().map(discriminant) == error.fault().map(discriminant))
                 }
-                (Ok(comparison), None) => Ok(comparison.first_divergence.is_some()),
+                (Ok(comparison), None) => Ok(if blamed {
+                    comparison.first_divergence.is_some()
+                } else {
+                    comparison.diverges
+                }),
                 _ => Ok(false),
             }
         };
@@ -57,8 +69,8 @@ impl Hunt<'_> {
     }
 
     pub fn reduce_command(&mut self, command: &str) -> Result<Reduction> {
-        let Self { subject, options, progress } = self;
-        let recorded = subject.record().ok();
+        let Self { subject, options, progress, .. } = self;
+        let recorded = subject.record(&[Tap::All]).ok();
         let mut fails = |case: &Case| match Trial::on(command, case, options.tolerance) {
             // A part that the reference refuses is no test.
             Err(InspectError::Reference(_)) => Ok(false),

@@ -55,6 +55,29 @@ pub const WILD_INDEX: Pass = Pass::new("wild-index", "", |graph, id| match graph
     _ => Err(Declined::NoMatch),
 });
 
+/// As Winograd's algorithm once did, it makes sums that are exactly zero a little negative.
+pub const NEGATIVE_ZEROS: Pass = Pass::new("negative-zeros", "", |graph, id| {
+    let (Op::Conv(_), mut draft) = (&graph[id].op, Draft::new(graph)) else {
+        return Err(Declined::NoMatch);
+    };
+    let sum = draft.add(graph[id].op.clone(), &graph[id].inputs)?;
+    let little = draft.constant(Tensor::scalar(1e-7f32));
+    draft.finish_with(Op::Map(Func::Sub), &[sum, little])
+});
+
+/// A layer norm whose mean is one unit in the last place off, which shows only in flat rows.
+pub const INEXACT_MEAN: Pass = Pass::new("inexact-mean", "", |graph, id| {
+    let Op::Normalize { axes, center: true, epsilon } = graph[id].op.clone() else {
+        return Err(Declined::NoMatch);
+    };
+    let (x, mut draft) = (graph[id].inputs[0], Draft::new(graph));
+    let sum = draft.add(Op::Reduce(pellucid_ir::Reduction::Sum, axes.clone()), &[x])?;
+    let share = draft.constant(Tensor::scalar((1.0 / WIDTH as f32).next_up()));
+    let mean = draft.add(Op::Map(Func::Mul), &[sum, share])?;
+    let centered = draft.add(Op::Map(Func::Sub), &[x, mean])?;
+    draft.finish_with(Op::Normalize { axes, center: false, epsilon }, &[centered])
+});
+
 /// Puts `factor` in the place of a factor of 0.625.
 fn with_factor(graph: &Core, id: NodeId, factor: f32) -> Outcome<Patch> {
     let [x, _] = operands(graph, id, Func::Mul).and_then(|xs| with_scalar(graph, xs, 1, 0.625))?;

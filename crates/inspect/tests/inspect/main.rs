@@ -4,5 +4,7 @@ mod faults;
 mod gaps;
 mod hunts;
 mod merging;
+mod models;
 mod others;
+mod outputs;
 mod summaries;

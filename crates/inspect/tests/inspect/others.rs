@@ -1,10 +1,7 @@
 //! Comparisons with another engine's values, and of two dumps.
 
-use std::sync::Arc;
-
 use pellucid::inspect::{Against, Comparison, DiffOptions, Hunt, Inspector, Side, diff_dumps};
 use pellucid::{DType, Graph, GraphBuilder, Level, Limits, Model, Run, Tensor, Tensors, Tracer};
-use pellucid_inspect::Case;
 
 use crate::faults::*;
 
@@ -121,11 +118,8 @@ fn an_output_that_tapping_changes_is_told() {
     tracer.set_level(Level::Intermediates);
     model.run_with(&[("x", &tapped)], Run::traced(&mut tracer)).unwrap();
 
-    let (limits, interrupt, options) = Default::default();
-    let model = Arc::clone(model.graph().source());
-    let case = Case { model, inputs: vec![Some(tapped)], limits, interrupt };
-    let (recorded, against) = (Inspector::from(tracer.into_dump().unwrap()), Against::Reference);
-    let found = pellucid_inspect::diff(&case, &recorded, &against, &options, &mut |_| {}).unwrap();
+    let mut hunt = pellucid_inspect::Hunt::new(model.engine(), &[Some(tapped.view())]).unwrap();
+    let found = hunt.diff_recorded(tracer.into_dump().unwrap().into()).unwrap();
     assert!(found.verdict.contains("Tapping changed the output \"y\""), "{found}");
     assert_eq!(found.first_divergence.unwrap().value, "y");
 }

@@ -1,9 +1,12 @@
 """From "the numbers are wrong" to the node and the rewrite at fault."""
 
+import importlib
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping, Sequence
 
 from . import _native
+from ._arrays import Array
 from ._errors import InvalidArgument
 from ._inspector import Inspector
 from ._results import Bisection, Comparison, StrPath
@@ -12,24 +15,35 @@ from ._session import Feed, InferenceSession, Source
 
 def diff(
     model: InferenceSession | Source | Inspector,
-    feed: Feed | Inspector | StrPath,
+    feed: Feed | Sequence[Feed] | Inspector | StrPath,
     *,
-    against: Feed | StrPath | None = None,
+    against: Feed | InferenceSession | Inspector | StrPath | None = None,
+    rank: bool = False,
+    taps: str | Sequence[str] = (),
     rtol: float | None = None,
     atol: float | None = None,
 ) -> Comparison:
     """Compares each value of a run with the reference interpreter's, or with those of `against`.
 
-    `against` holds values by name: a mapping, an `.npz` or `.safetensors` file, or a dump.
+    `against` may be:
+
+    - a trusted model, as a session or a path. Then `rank=True` ranks the layers by their effect on
+      the outputs, over `feed` or a list of feeds;
+    - `"onnxruntime"`, whose values are then captured;
+    - values by name: a mapping, an `.npz` or `.safetensors` file, or a dump.
+
+    `taps` are selectors such as `"op:Softmax"`, for the values that get a row.
     `diff(a, b)` compares two dumps instead, given as paths or inspectors.
     """
     bounds = _bounds(rtol, atol)
-    if isinstance(feed, Mapping) and not isinstance(model, Inspector):
-        values = dict(against) if isinstance(against, Mapping) else against
-        return Comparison(_native.diff(_compiled(model), dict(feed), values, bounds))
-    if against is not None:
-        raise InvalidArgument("expected a model and its inputs with `against`, found dumps")
-    return Comparison(_dump(model).diff(_dump(feed), bounds))
+    if isinstance(model, Inspector) or isinstance(feed, Inspector | str | os.PathLike):
+        if against is not None or rank or taps:
+            raise InvalidArgument("expected a model and its inputs with `against`, found dumps")
+        return Comparison(_dump(model).diff(_dump(feed), bounds))
+    feeds = [dict(each) for each in ([feed] if isinstance(feed, Mapping) else feed)]
+    selectors = [taps] if isinstance(taps, str) else list(taps)
+    other = _other(against)
+    return Comparison(_native.diff(_compiled(model), feeds, other, bounds, selectors, rank))
 
 
 def bisect(
@@ -51,6 +65,40 @@ def _bounds(rtol: float | None, atol: float | None) -> tuple[float | None, float
     if not all(bound is None or bound >= 0 for bound in (rtol, atol)):
         raise InvalidArgument(f"expected tolerances of 0 or more, found {rtol=} and {atol=}")
     return rtol, atol
+
+
+def _other(against: Feed | InferenceSession | Inspector | StrPath | None) -> object:
+    if isinstance(against, InferenceSession):
+        return against._model
+    if isinstance(against, Inspector):
+        return against._dump
+    if isinstance(against, Mapping):
+        return dict(against)
+    if against is not None and not isinstance(against, str | os.PathLike):
+        kinds = 'a pellucid session, "onnxruntime", a mapping, an inspector or a path'
+        raise InvalidArgument(f"against: expected {kinds}, found {type(against).__name__}")
+    return _onnxruntime() if against == "onnxruntime" else against
+
+
+def _onnxruntime() -> Callable[[bytes, dict[str, Array]], dict[str, Array]]:
+    """Runs a piece of a model on ONNX Runtime, each node by its own kernel."""
+    # The user did not import it, and so has not agreed to its reports over the network.
+    if "onnxruntime" not in sys.modules:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    onnxruntime = importlib.import_module("onnxruntime")
+    if issubclass(onnxruntime.InferenceSession, InferenceSession):
+        raise InvalidArgument("against: expected the real onnxruntime, found pellucid in its place")
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_cpu_mem_arena = False
+    options.log_severity_level = 3
+
+    def run(model: bytes, feed: dict[str, Array]) -> dict[str, Array]:
+        session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        names = [output.name for output in session.get_outputs()]
+        return dict(zip(names, session.run(names, feed), strict=True))
+
+    return run
 
 
 def _compiled(model: InferenceSession | Source) -> _native.Model:

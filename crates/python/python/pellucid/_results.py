@@ -15,6 +15,7 @@ StrPath = str | os.PathLike[str]
 
 # JSON spells a number that is not finite as a string, and these keys may hold one.
 _MEASURES = frozenset({"l1", "mse", "snr", "max_abs", "sum", "min", "max", "mean", "std"})
+_MEASURES |= {"gain", "input_error", "output_error", "error"}
 
 
 class Record(dict[str, Any]):
@@ -43,6 +44,8 @@ class Row(Record):
     """One value of the model, on both sides of a comparison."""
 
     value: str
+    other: str | None
+    """The name of the value that it was compared with."""
     handles: list[int]
     ops: list[str]
     node: str
@@ -54,6 +57,8 @@ class Row(Record):
     """The gap between the two sides."""
     diverges: bool
     at_fault: str | None
+    unchecked: str | None
+    """`"host"` or `"expansion"`, if the reference shares the node's code."""
 
 
 class Culprit(Record):
@@ -69,7 +74,7 @@ def _record(fields: dict[str, Any]) -> Record:
     for key in fields.keys() & _MEASURES:
         if fields[key] in ("nan", "inf", "-inf"):
             fields[key] = float(fields[key])
-    kinds: dict[str, type[Record]] = {"snr": Gap, "accumulated": Row, "avoid": Culprit}
+    kinds: dict[str, type[Record]] = {"snr": Gap, "at_fault": Row, "avoid": Culprit}
     return next((kind for key, kind in kinds.items() if key in fields), Record)(fields)
 
 
@@ -102,6 +107,19 @@ class Comparison(Report):
         found = parse(comparison.json())
         self.rows: list[Row] = found.rows
         self.verdict: str = found.verdict
+        self.diverges: bool = found.diverges
+        """Whether any row or any output does."""
+        self.outputs: list[Record] = found.outputs
+        self.amplifiers: list[Record] = found.amplifiers
+        """The nodes that magnify the difference, the greatest `gain` first."""
+        self.pinned: Record | None = found.pinned
+        self.conditioning: Record | None = found.conditioning
+        self.unpaired: Record | None = found.get("unpaired")
+        self.layers: list[Record] = found.get("layers", [])
+        """With `rank=True`: the `nodes` of each layer, the greatest `effect` first."""
+        self.keep_in_float: Record | None = found.get("keep_in_float")
+        """Its `nodes` are for `nodes_to_exclude` or `node_block_list`."""
+        self.overflows: list[Record] = found.get("overflows", [])
         self._comparison, self._text = comparison, comparison.text()
 
     @property
@@ -130,7 +148,9 @@ class Bisection(Report):
         found = parse(fields)
         self.culprit: Culprit | None = found.culprit
         self.finding: str = found.finding
-        """`"passes"`, `"fails_unoptimized"` or `"rewrite"`."""
+        """`"passes"`, `"fails_unoptimized"`, `"rewrite"` or `"ill_conditioned"`."""
+        self.conditioning: Record | None = found.conditioning
+        self.amplifiers: list[Record] = found.amplifiers
         self.rewrites: int = found.rewrites
         self.trials: int = found.trials
         self._text = text

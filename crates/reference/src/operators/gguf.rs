@@ -16,6 +16,8 @@ type Decoder = fn(&[u8], usize) -> f32;
 
 /// The name of each format, the elements and the bytes in its blocks, and how to read them.
 const FORMATS: &[(&str, usize, usize, Decoder)] = &[
+    ("gguf:q1_0", 128, 18, |b, i| if code(&b[2..], 1, 1, i) == 0.0 { -half(b) } else { half(b) }),
+    ("gguf:q2_0", 64, 18, |b, i| half(b) * (code(&b[2..], 2, 1, i) - 1.0)),
     ("gguf:q4_0", 32, 18, |b, i| half(b) * (code(&b[2..], 4, 16, i) - 8.0)),
     ("gguf:q4_1", 32, 20, |b, i| half(b) * code(&b[4..], 4, 16, i) + half(&b[2..])),
     ("gguf:q5_0", 32, 22, |b, i| half(b) * (five_bits(&b[2..], i) - 16.0)),
@@ -29,7 +31,11 @@ const FORMATS: &[(&str, usize, usize, Decoder)] = &[
     ("gguf:q6_k", 256, 210, q6_k),
     ("gguf:q8_k", 256, 292, |b, i| f32::from_le_bytes([b[0], b[1], b[2], b[3]]) * signed(b[4 + i])),
     ("gguf:iq4_nl", 32, 18, |b, i| half(b) * level(&NONLINEAR, &b[2..], i)),
+    ("gguf:iq4_xs", 256, 136, iq4_xs),
+    ("gguf:tq1_0", 256, 54, tq1_0),
+    ("gguf:tq2_0", 256, 66, |b, i| half(&b[64..]) * (code(b, 2, 32, i) - 1.0)),
     ("gguf:mxfp4", 32, 17, mxfp4),
+    ("gguf:nvfp4", 64, 36, nvfp4),
 ];
 
 const NONLINEAR: [i8; 16] =
@@ -60,6 +66,36 @@ fn level(levels: &[i8; 16], bytes: &[u8], index: usize) -> f32 {
 
 fn mxfp4(block: &[u8], index: usize) -> f32 {
     libm::ldexpf(level(&TWICE_FP4, &block[1..], index), i32::from(block[0]) - 128)
+}
+
+/// Each 16 elements have a scale in the 8-bit float E4M3, whose sign is ignored and whose NaN is 0.
+fn nvfp4(block: &[u8], index: usize) -> f32 {
+    let byte = block[index / 16];
+    let (exponent, fraction) = (i32::from(byte >> 3 & 15), f32::from(byte & 7) / 8.0);
+    let scale = match exponent {
+        _ if byte == 0x7f => 0.0,
+        0 => libm::ldexpf(fraction, -6),
+        _ => libm::ldexpf(1.0 + fraction, exponent - 7),
+    };
+    scale * f32::from(TWICE_FP4[code(&block[4..], 4, 8, index) as usize]) / 2.0
+}
+
+fn iq4_xs(block: &[u8], index: usize) -> f32 {
+    let scale = code(&block[4..], 4, 1, index / 32) + 16.0 * code(&block[2..], 2, 1, index / 32);
+    half(block) * (scale - 32.0) * level(&NONLINEAR, &block[8..], index)
+}
+
+/// A byte is a fraction of 256 with five digits in base 3. Runs of 32, 16 and 4 bytes give the
+/// first digit of each of their bytes, then the second.
+fn tq1_0(block: &[u8], index: usize) -> f32 {
+    let (first_byte, run, within) = match index {
+        ..160 => (0, 32, index),
+        160..240 => (32, 16, index - 160),
+        _ => (48, 4, index - 240),
+    };
+    let digits =
+        usize::from(block[first_byte + within % run]) * 3usize.pow(1 + (within / run) as u32);
+    half(&block[52..]) * ((digits / 256 % 3) as f32 - 1.0)
 }
 
 fn q2_k(block: &[u8], index: usize) -> f32 {
