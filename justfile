@@ -47,8 +47,8 @@ hunts *models: _venv _release
     {{ python }} scripts/zoo/hunts.py target/zoo {{ binary }} {{ models }}
 
 # Test the HTML report in headless Chromium, which must be installed: [MODEL INPUTS]
-report *args: _release
-    scripts/report/run {{ binary }} {{ args }}
+report *args: _release (zoo "minilm")
+    scripts/report/run {{ binary }} {{ args }} --minilm target/zoo/minilm/model.onnx target/zoo/minilm/b1s128.in.npz
 
 # Print what recording costs over a plain run, on minilm and resnet18
 tap-cost threads="1": _release

@@ -1,5 +1,6 @@
 //! `pellucid inspect`, and the flags of its tables.
 
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -24,6 +25,12 @@ pub struct Args {
     /// Times alone, for which the tensors' bytes are not needed
     #[arg(long)]
     timings: bool,
+    /// Compare the times with those of an earlier dump
+    #[arg(long, value_name = "DUMP", conflicts_with_all = ["html", "extract", "trace"])]
+    against: Option<PathBuf>,
+    /// Total modules by the first N parts of their paths [default: up to the first number]
+    #[arg(long, value_name = "N")]
+    depth: Option<NonZero<usize>>,
     /// Write the last run's tensors to an .npz or .safetensors file, keyed by name
     #[arg(long, value_name = "FILE")]
     extract: Option<PathBuf>,
@@ -64,6 +71,8 @@ enum Sort {
     /// The order of the run
     Order,
     Name,
+    /// The tensors with the greatest absolute values first
+    Magnitude,
 }
 
 impl ReportFlags {
@@ -73,6 +82,7 @@ impl ReportFlags {
             Sort::Worst => SortKey::Worst,
             Sort::Order => SortKey::Order,
             Sort::Name => SortKey::Name,
+            Sort::Magnitude => SortKey::Magnitude,
         });
         Ok(self.filter.iter().try_fold(options, |options, pattern| options.filter(pattern))?)
     }
@@ -97,6 +107,7 @@ pub fn wrote(path: &Path) {
 impl Args {
     pub fn run(&self) -> Result<Status> {
         let tables = self.report.tables()?;
+        let tables = self.depth.iter().fold(tables, |tables, depth| tables.depth(depth.get()));
         Paths::default()
             .reads([&self.dump])
             .reads(&self.debug_output_path)
@@ -107,6 +118,12 @@ impl Args {
         let bar = busy("reading the dump")?;
         let inspector = open(&self.dump, self.debug_output_path.as_ref())?;
         let inspector = self.run.into_iter().try_fold(inspector, Inspector::only_run)?;
+        if let Some(earlier) = &self.against {
+            let times = inspector.timings()?.against(&Inspector::open(earlier)?.timings()?)?;
+            drop(bar);
+            if self.report.json { print_json(&times) } else { print(times.to_text(&tables)) }?;
+            return Ok(Status::Done);
+        }
         let summary = match if self.timings { inspector.timings() } else { inspector.summary() } {
             Err(error @ InspectError::Dump(DumpError::MissingBuffer(_))) => Err(format!(
                 "{error}; name it with --debug-output-path, or do without it with --timings"

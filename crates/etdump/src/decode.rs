@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use crate::dump::Place;
 use crate::header::{Header, Note, PREFIX, VERSION};
+use crate::profile::Work;
 use crate::wire::{self, ScalarType, ValueType};
 use crate::{DumpError, Event, Manifest, Overflow, Run, Span, StoredTensor};
 
@@ -37,7 +38,7 @@ pub fn dump(bytes: &[u8]) -> Result<Decoded, DumpError> {
         .find_map(|block| block.name().filter(|name| name.starts_with(PREFIX)));
     let blocks = blocks().filter(|block| block.events().is_some());
     let Some(header) = header.map(parse_header).transpose()? else {
-        let runs = blocks.map(|block| run(block, None, &[])).collect::<Result<_, _>>()?;
+        let runs = blocks.map(|block| run(block, None, &[], &[])).collect::<Result<_, _>>()?;
         return Ok(Decoded { runs, overflow: None, buffer: None });
     };
 
@@ -49,9 +50,11 @@ pub fn dump(bytes: &[u8]) -> Result<Decoded, DumpError> {
     let runs = blocks.into_iter().zip(&header.runs).map(|(block, notes)| {
         let manifest = header.manifests.get(notes.manifest);
         let manifest = manifest.ok_or_else(|| malformed("a run names a model that it lacks"))?;
-        run(block, Some(manifest), &notes.events).map(|run| Run { draws: notes.draws, ..run })
+        let profile = header.profiles.get(notes.manifest).cloned().flatten();
+        let draws = notes.draws;
+        Ok(Run { profile, draws, ..run(block, Some(manifest), &notes.events, &header.works)? })
     });
-    let runs = runs.collect::<Result<_, _>>()?;
+    let runs = runs.collect::<Result<_, DumpError>>()?;
     Ok(Decoded { runs, overflow: header.overflow, buffer: header.buffer })
 }
 
@@ -170,6 +173,7 @@ fn run(
     block: wire::RunData<'_>,
     manifest: Option<&Arc<Manifest>>,
     notes: &[Note],
+    works: &[Arc<Work>],
 ) -> Result<Run, DumpError> {
     let (mut groups, mut outputs) = (Vec::<Group>::new(), Vec::new());
     let mut positions = HashMap::new();
@@ -184,7 +188,8 @@ fn run(
             let identity = identity!(profile);
             let index = group(identity.key(note, position));
             let span = Some(span(profile.start_time(), profile.end_time())?);
-            groups[index].timed.push(Event { span, ..identity.event(manifest, note) });
+            let work = note.and_then(|note| works.get(note.work?)).cloned();
+            groups[index].timed.push(Event { span, work, ..identity.event(manifest, note) });
         } else if let Some(debug) = event.debug_event() {
             let identity = identity!(debug);
             let value = debug.debug_entry().ok_or_else(|| malformed("a debug event is empty"))?;
@@ -208,7 +213,7 @@ fn run(
     }
     let events = groups.into_iter().flat_map(|group| group.into_events(manifest.is_none()));
     let name = block.name().unwrap_or_default().to_owned();
-    Ok(Run { name, manifest: manifest.cloned(), draws: None, events: events.collect(), outputs })
+    Ok(Run { name, manifest: manifest.cloned(), draws: None, profile: None, events: events.collect(), outputs })
 }
 
 /// Names the tensors of ExecuTorch, which has no names for them, after where they were made.

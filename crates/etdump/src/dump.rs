@@ -8,6 +8,7 @@ use pellucid_source::Draws;
 use pellucid_tensor::{DType, Opener, SharedBytes, Tensor, byte_size, copy_strided};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::profile::{Profile, Work};
 use crate::{DEFAULT_BUFFER_NAME, DumpError, Manifest, Overflow, decode};
 
 /// Gives back what a [`DataSink`](crate::DataSink) of one's own stored in a form of its own.
@@ -41,6 +42,9 @@ pub struct Run {
     pub manifest: Option<Arc<Manifest>>,
     /// What its random operators drew, if the model has any.
     pub draws: Option<Draws>,
+    /// How its kernels work, if the dump says.
+    #[doc(hidden)]
+    pub profile: Option<Arc<Profile>>,
     /// In the order of the file.
     pub events: Vec<Event>,
     /// The model's outputs, if they were dumped.
@@ -66,6 +70,9 @@ pub struct Event {
     pub iteration: Vec<usize>,
     /// When it ran, if it was timed.
     pub span: Option<Span>,
+    /// What a kernel had to do, if the dump says.
+    #[doc(hidden)]
+    pub work: Option<Arc<Work>>,
     /// What it computed.
     pub tensors: Vec<StoredTensor>,
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Instant;
 
 use flatbuffers::{FLATBUFFERS_MAX_BUFFER_SIZE, FlatBufferBuilder, WIPOffset};
@@ -11,6 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::header::{Header, Note, RunNotes, VERSION};
 use crate::manifest::Kernel;
+use crate::profile::Work;
 use crate::wire::{self, ScalarType, ValueType};
 use crate::writer::{Log, Place, Record, Written};
 use crate::{DumpError, Manifest, RUN_EVENT};
@@ -34,13 +36,16 @@ pub fn dump(
     let mut encoder = Encoder { builder: FlatBufferBuilder::new(), log, memory, epoch };
     let plans: Vec<_> = log.manifests.iter().map(|manifest| Plan::new(manifest)).collect();
 
-    let (mut blocks, mut runs) = (Vec::new(), Vec::new());
+    let (mut blocks, mut runs, mut works) = (Vec::new(), Vec::new(), Works::default());
     for (number, &(manifest, first)) in log.runs.iter().enumerate() {
         let end = log.runs.get(number + 1).map_or(log.records.len(), |next| next.1);
         // The stock Inspector breaks on a block whose list of events is empty.
         if first < end {
-            let (block, events) =
+            let (block, mut events) =
                 encoder.run(number, &plans[manifest], &log.records[first..end])?;
+            for (record, note) in (first..).zip(&mut events) {
+                note.work = works.of(log, manifest, record);
+            }
             blocks.push(block);
             runs.push(RunNotes { manifest, draws: log.draws[number], events });
         }
@@ -49,7 +54,10 @@ pub fn dump(
     // JSON cannot hold a name that is not Unicode; such a buffer must be named to the reader.
     let buffer = buffer.filter(|name| name.to_str().is_some());
     let manifests = log.manifests.clone();
-    let header = Header { version: VERSION, buffer, overflow: log.overflow(), manifests, runs };
+    let profile = |index| Some(Arc::new(log.profilers.get(&index)?.profile()));
+    let (profiles, works) = ((0..manifests.len()).map(profile).collect(), works.all);
+    let overflow = log.overflow();
+    let header = Header { version: VERSION, buffer, overflow, manifests, profiles, works, runs };
     let header = serde_json::to_string(&header).expect("the header is plain data");
     encoder.make_room(header.len())?;
     let builder = &mut encoder.builder;
@@ -59,6 +67,30 @@ pub fn dump(
     let root = wire::ETDump::create(builder, &wire::ETDumpArgs { version: 0, run_data });
     wire::finish_size_prefixed_etdump_buffer(builder, root);
     Ok(builder.finished_data().to_vec())
+}
+
+/// The work of the kernels that ran, each kind of it once.
+#[derive(Default)]
+struct Works {
+    all: Vec<Arc<Work>>,
+    indices: HashMap<Arc<Work>, usize>,
+    /// By manifest, kernel and values of the symbols.
+    known: HashMap<[usize; 3], Option<usize>>,
+}
+
+impl Works {
+    /// The index of a record's work.
+    fn of(&mut self, log: &Log, manifest: usize, record: usize) -> Option<usize> {
+        let &Record::Kernel { index: kernel, .. } = &log.records[record] else { return None };
+        let symbols = log.symbols.partition_point(|&(from, _)| from <= record).checked_sub(1)?;
+        *self.known.entry([manifest, kernel, symbols]).or_insert_with(|| {
+            let work = log.profilers.get(&manifest)?.work(kernel, &log.symbols[symbols].1)?;
+            Some(*self.indices.entry(Arc::new(work)).or_insert_with_key(|work| {
+                self.all.push(work.clone());
+                self.all.len() - 1
+            }))
+        })
+    }
 }
 
 /// How the stock Inspector shows a kernel.

@@ -9,6 +9,7 @@ use pellucid_tensor::DType;
 use serde::{Deserialize, Serialize};
 
 use crate::Manifest;
+use crate::profile::{Profile, Work};
 
 /// Raised only by a change that older readers would misread.
 pub const VERSION: u32 = 1;
@@ -24,6 +25,12 @@ pub struct Header {
     pub buffer: Option<PathBuf>,
     pub overflow: Option<Overflow>,
     pub manifests: Vec<Arc<Manifest>>,
+    /// One for each manifest, or none at all.
+    #[serde(default)]
+    pub profiles: Vec<Option<Arc<Profile>>>,
+    /// What the notes of kernels refer to.
+    #[serde(default)]
+    pub works: Vec<Arc<Work>>,
     /// One for each block that has events.
     pub runs: Vec<RunNotes>,
 }
@@ -50,6 +57,9 @@ pub struct Note {
     /// The checksum of the tensor's bytes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub xxh3: Option<u64>,
+    /// An index into the header's `works`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub work: Option<usize>,
 }
 
 /// What did not fit into a full data sink.

@@ -9,6 +9,7 @@ mod encode;
 mod error;
 mod header;
 pub mod manifest;
+pub mod profile;
 mod sink;
 #[allow(warnings, unsafe_code, unsafe_op_in_unsafe_fn)]
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks)]

@@ -13,6 +13,7 @@ use pellucid_tensor::files::{Staged, commit_together};
 use pellucid_tensor::{DType, TensorView};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::profile::Profiler;
 use crate::{DataSink, Dump, DumpError, Manifest, MemorySink, Overflow, SinkError, encode};
 
 /// Records runs, and makes a dump of them on request, as often as asked.
@@ -30,6 +31,10 @@ pub struct Writer<S = MemorySink> {
 #[derive(Default)]
 pub(crate) struct Log {
     pub manifests: Vec<Arc<Manifest>>,
+    /// By the index of their manifests.
+    pub profilers: HashMap<usize, Arc<dyn Profiler>>,
+    /// The values of a plan's symbols, each with the number of records before they took them.
+    pub symbols: Vec<(usize, Vec<i64>)>,
     /// Each run's manifest and first record.
     pub runs: Vec<(usize, usize)>,
     /// For each run, what its random operators drew.
@@ -124,6 +129,22 @@ impl<S: DataSink> Writer<S> {
         runs.push((index, records.len()));
         self.log.draws.push(self.next_draws.take());
         self.written.clear();
+    }
+
+    /// Names who knows the work of this run's kernels.
+    #[doc(hidden)]
+    pub fn profiler(&mut self, profiler: &Arc<dyn Profiler>) {
+        if let Some(&(manifest, _)) = self.log.runs.last() {
+            self.log.profilers.entry(manifest).or_insert_with(|| profiler.clone());
+        }
+    }
+
+    /// Records the values of the plan's symbols, for the kernels that are recorded from now on.
+    #[doc(hidden)]
+    pub fn symbols(&mut self, values: &[i64]) {
+        if self.log.symbols.last().is_none_or(|(_, last)| last != values) {
+            self.log.symbols.push((self.log.records.len(), values.to_vec()));
+        }
     }
 
     /// Records a kernel's time. `iteration` counts the trips of enclosing loops, outermost first.

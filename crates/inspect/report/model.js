@@ -1,32 +1,6 @@
-// The report's data as a list of nodes, and what all views share.
-// Text from a model only ever enters the page as text nodes.
+// One block of the report's data, as nodes, values and kernels that know each other.
 
-const view = { nodes: [], byHandle: new Map(), selected: null, listeners: [] };
-
-const byId = (id) => document.getElementById(id);
-
-function fill(element, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) element[name] = value;
-    else element.setAttribute(name, value);
-  }
-  for (const child of children.flat()) element.append(child);
-  return element;
-}
-
-const html = (tag, attributes, ...children) =>
-  fill(document.createElement(tag), attributes, children);
-const svg = (tag, attributes, ...children) =>
-  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
-
-function format(number) {
-  if (number === undefined || number === null) return "";
-  if (typeof number === "string") return number;
-  if (number === Infinity) return "inf";
-  const size = Math.abs(number);
-  if (size === 0 || (size >= 0.01 && size < 1e5)) return String(Number(number.toPrecision(4)));
-  return number.toExponential(1);
-}
+let view;
 
 // The norm of the difference over that of the reference.
 function relative(gap) {
@@ -35,60 +9,73 @@ function relative(gap) {
   return typeof gap.snr === "number" ? 10 ** (-gap.snr / 20) : Infinity;
 }
 
-const larger = (a, b) => (a === undefined || b > a ? b : a);
-
-const greatest = (items, size) =>
-  items.reduce((best, item) => (best && !(size(item) > size(best)) ? best : item), undefined);
-
-// White for 0, red for 1.
-function heat(level) {
-  const t = Math.min(1, Math.max(0, level || 0));
-  return `hsl(${48 - 44 * t} 92% ${100 - 32 * t}%)`;
+function addNode(fields) {
+  const lists = { takes: [], made: [], sources: [], tensors: [], rows: [], rewrites: [], declined: [], kernels: [] };
+  const node = { ...lists, ...fields };
+  view.nodes.push(node);
+  view.byHandle.set(node.handle, node);
+  return node;
 }
 
-function addNode(node) {
-  const full = { reads: [], tensors: [], rows: [], rewrites: [], kernels: [], ...node };
-  view.nodes.push(full);
-  view.byHandle.set(full.handle, full);
-  return full;
+const nodesOf = (handles) => handles.flatMap((handle) => view.byHandle.get(handle) ?? []);
+
+function loadManifest({ manifest, profile }) {
+  manifest.nodes.forEach(addNode);
+  for (const value of manifest.values) {
+    view.values.set(value.id, { ...value, maker: view.byHandle.get(value.handle), readers: [] });
+  }
+  const valuesOf = (ids) => [...new Set(ids)].flatMap((id) => view.values.get(id) ?? []);
+  for (const value of valuesOf(manifest.inputs.map((port) => port.value))) value.isInput = true;
+  for (const { value, type } of profile?.weights ?? []) valuesOf([value]).forEach((held) => (held.type = type));
+  for (const node of view.nodes) {
+    [node.takes, node.made] = [valuesOf(node.inputs), valuesOf(node.outputs)];
+    node.sources = node.takes.flatMap((value) => value.maker ?? []);
+    for (const value of node.takes) value.readers.push(node);
+  }
+  for (const rewrite of manifest.rewrites) nodesOf(rewrite.handles).forEach((node) => node.rewrites.push(rewrite));
+  for (const miss of profile?.declined ?? []) view.byHandle.get(miss.handle)?.declined.push(miss);
+
+  const inner = view.block.events.flatMap((event) => event.tensors);
+  const names = new Set(inner.map((tensor) => tensor.name));
+  for (const tensor of [...inner, ...view.block.outputs.filter(({ name }) => !names.has(name))]) {
+    view.byHandle.get(tensor.handle)?.tensors.push(tensor);
+  }
+  const timed = view.events.filter((event) => known(event.own_ms));
+  for (const event of timed) {
+    const within = nodesOf(profile?.methods[event.instruction]?.within ?? []);
+    Object.assign(event, { members: nodesOf(event.handles), payers: nodesOf(event.bearers), within });
+  }
+  view.kernels = timed;
 }
 
-function loadManifest({ manifest, block }) {
-  const values = new Map(manifest.values.map((value) => [value.id, value]));
-  for (const node of manifest.nodes) {
-    const reads = node.inputs.map((id) => values.get(id)?.handle).filter(Boolean);
-    addNode({ ...node, reads, made: node.outputs.map((id) => values.get(id)).filter(Boolean) });
+// A dump of ExecuTorch's has no graph, so its operators are shown as a chain, each delegate's call
+// before the operators in it.
+function loadEvents() {
+  const { events } = view;
+  const works = (event) => ["kernel", "delegate"].includes(event.role);
+  const shown = events.filter(events.some(works) ? works : (event) => known(event.own_ms));
+  for (const event of shown) {
+    if (events[event.parent]?.role === "delegate") event.delegate = events[event.parent];
   }
-  for (const rewrite of manifest.rewrites) {
-    for (const handle of rewrite.handles) view.byHandle.get(handle)?.rewrites.push(rewrite);
-  }
-  const tensors = [...block.events.flatMap((event) => event.tensors), ...block.outputs];
-  for (const tensor of tensors) {
-    const held = view.byHandle.get(tensor.handle)?.tensors;
-    if (held && !held.some((other) => other.name === tensor.name)) held.push(tensor);
-  }
-  for (const event of block.events.filter((event) => event.p50_ms !== null)) {
-    for (const handle of event.handles) view.byHandle.get(handle)?.kernels.push(event);
-  }
-}
-
-// A dump of ExecuTorch's has no graph, so its operators are shown as a chain.
-function loadEvents({ block }) {
-  for (const event of block.events) {
-    if (event.ops.length === 0 && event.name !== "DELEGATE_CALL") continue;
-    const handle = view.nodes.length + 1;
-    event.handles = [handle];
+  const place = (event) => 2 * (event.delegate ?? event).index + Number(Boolean(event.delegate));
+  view.kernels = shown.sort((a, b) => place(a) - place(b));
+  for (const event of view.kernels) {
     const { name, tensors } = event;
-    const op = event.ops[0] ?? name;
-    addNode({ handle, name, op, tensors, made: [], reads: [handle - 1], kernels: [event] });
+    const sources = view.nodes.slice(-1);
+    const node = addNode({ handle: view.nodes.length + 1, name, op: event.ops[0] ?? name, tensors, sources });
+    Object.assign(event, { members: [node], payers: [node], within: [] });
   }
+  if (!events.some(works)) return;
+  const own_ms = view.block.between_ms;
+  const rest = { name: "between kernels", role: "between", index: events.length, own_ms, p50_ms: own_ms };
+  events.push({ ...rest, notes: [], members: [], payers: [], within: [] });
+  view.kernels.push(events.at(-1));
 }
 
-function load(data) {
-  if (data.block) (data.manifest ? loadManifest : loadEvents)(data);
+function loadComparison(comparison) {
   const byTensor = new Map(view.nodes.flatMap((node) => node.tensors.map((t) => [t.name, node])));
-  for (const row of data.comparison?.rows ?? []) {
-    const node = view.byHandle.get(row.handles.at(-1)) ?? byTensor.get(row.value);
+  for (const row of comparison.rows) {
+    const node = (view.manifest && view.byHandle.get(row.handles.at(-1))) || byTensor.get(row.value);
     row.owner = node;
     if (!node) continue;
     node.rows.push(row);
@@ -96,17 +83,59 @@ function load(data) {
     node.accumulated = larger(node.accumulated, relative(row.accumulated));
     node.diverges ||= row.diverges;
   }
-  for (const node of view.nodes) {
-    node.kernel = greatest(node.kernels, (kernel) => kernel.p50_ms);
-    node.ms = node.kernel?.p50_ms;
-    node.nans = node.tensors.reduce((sum, tensor) => sum + (tensor.nans ?? 0), 0);
-    const texts = [node.name, node.op, node.module, ...node.made.map((value) => value.name)];
-    node.text = texts.join("\n").toLowerCase();
-  }
 }
 
-function select(node) {
-  if (!node) return;
-  view.selected = node;
-  for (const listener of view.listeners) listener(node);
+function describeKernel(kernel) {
+  kernel.lead = kernel.payers[0];
+  kernel.ms = kernel.own_ms;
+  kernel.share = kernel.role === "recording" ? undefined : view.share(kernel.ms);
+  kernel.limit = known(kernel.of_compute) ? Math.max(kernel.of_compute, kernel.of_memory) : undefined;
+  kernel.title = known(kernel.instruction) && view.manifest ? `kernel ${kernel.instruction}` : kernel.name;
+  const number = known(kernel.instruction) ? [`kernel ${kernel.instruction}`, `k${kernel.instruction}`] : [];
+  kernel.label = [kernel.name, kernel.algorithm, ...number].join("\n").toLowerCase();
+  for (const node of kernel.members) node.kernels.push(kernel);
+  for (const node of kernel.payers) node.ms = (node.ms ?? 0) + kernel.ms / kernel.payers.length;
+}
+
+function describeNode(node) {
+  const paid = node.kernels.filter((kernel) => kernel.payers.includes(node));
+  node.kernel = greatest(paid.length > 0 ? paid : node.kernels, (kernel) => kernel.ms);
+  node.share = known(node.ms) ? view.share(node.ms) : undefined;
+  for (const count of ["nans", "infinities", "subnormals"]) node[count] = sum(node.tensors, (tensor) => tensor[count]);
+  const extremes = node.tensors.flatMap(({ min, max }) => [min, max]).filter(Number.isFinite);
+  node.magnitude = node.infinities > 0 ? Infinity : extremes.map(Math.abs).reduce(larger, undefined);
+  const names = (values) => values.map((value) => value.name);
+  node.text = [node.name, node.op, node.module, `handle ${node.handle}`, ...names(node.made)].join("\n").toLowerCase();
+  const weights = names(node.takes.filter((value) => !value.maker));
+  node.context = [...node.kernels.map((kernel) => kernel.label), ...weights].join("\n").toLowerCase();
+}
+
+function load(data, index) {
+  const { comparison } = data;
+  const [block, plan] = [data.blocks[index], data.plans[data.plan_of[index]]];
+  const whole = (block.kernels_ms ?? 0) + block.between_ms;
+  view = {
+    index,
+    block,
+    comparison,
+    manifest: plan.manifest,
+    manyBlocks: data.blocks.length > 1,
+    share: (ms) => (whole > 0 ? ms / whole : 0),
+    events: block.events.map((event, index) => ({ ...event, index })),
+    nodes: [],
+    byHandle: new Map(),
+    values: new Map(),
+    selected: {},
+    listeners: [],
+    resizers: [],
+  };
+  (plan.manifest ? loadManifest : loadEvents)(plan);
+  if (comparison) loadComparison(comparison);
+  view.kernels.forEach(describeKernel);
+  view.nodes.forEach(describeNode);
+  for (const kernel of view.kernels) {
+    kernel.text = [kernel.label, ...kernel.payers.map((node) => node.text)].join("\n");
+    kernel.context = kernel.members.map((node) => node.text).join("\n");
+  }
+  view.shorten = shortener(view.nodes.map((node) => node.name));
 }

@@ -46,6 +46,9 @@ pub enum InspectError {
     #[error("there is no run {wanted}: the dump has {found}, numbered from 0")]
     #[non_exhaustive]
     NoSuchRun { wanted: usize, found: usize },
+    /// The dump has no times to compare.
+    #[error("a dump holds no runs, so there are no times to compare")]
+    NoRuns,
     /// The dump has timings alone.
     #[error("the dump holds no tensors; record it with intermediate outputs")]
     NoTensors,

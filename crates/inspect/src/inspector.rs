@@ -1,20 +1,20 @@
-//! A dump in summary: times over runs, totals, and the statistics of tensors.
+//! Reads a dump, and sums up the runs that are alike.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use itertools::Itertools;
 use pellucid_etdump::manifest::{Kernel, Node};
-use pellucid_etdump::{
-    Dump, DumpError, Event, Location, Manifest, Overflow, RUN_EVENT, Run, StoredTensor,
-};
-use pellucid_tensor::{DType, Tensor};
-use serde::Serialize;
+use pellucid_etdump::{Dump, DumpError, Event, Location, Manifest, RUN_EVENT, Run, StoredTensor};
+use pellucid_tensor::Tensor;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::values::{label, labelled};
-use crate::{InspectError, Statistics, handles};
+use crate::{
+    Block, EventSummary, GoneValue, InspectError, Role, Statistics, Summary, TensorSummary,
+    bottlenecks, handles, times, work,
+};
 
 /// A fused kernel's time goes to these operators, if it has any; else evenly to all.
 const HEAVY: &[&str] = &["conv", "matmul", "gemm", "linear", "addmm", "attention", "lstm", "gru"];
@@ -24,121 +24,6 @@ const HEAVY: &[&str] = &["conv", "matmul", "gemm", "linear", "addmm", "attention
 pub struct Inspector {
     dump: Dump,
     only: Option<usize>,
-}
-
-/// All that a dump holds, in summary. Its JSON is that of `pellucid inspect --json`.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Summary {
-    /// In the order of their first runs.
-    pub blocks: Vec<Block>,
-    /// What was left out, if the debug buffer was full.
-    pub overflow: Option<Overflow>,
-}
-
-/// The runs that have the same events and the same tensors.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Block {
-    /// `Execute` for runs of a model.
-    pub name: String,
-    /// How many runs.
-    pub runs: usize,
-    /// The number of the first, among those of the dump.
-    pub first_run: usize,
-    /// The median time of a run.
-    pub p50_ms: f64,
-    /// The sum of the kernels' medians, which leaves out the time that storing tensors took. A dump
-    /// of ExecuTorch's has none.
-    pub kernels_ms: Option<f64>,
-    /// In the order of the run.
-    pub events: Vec<EventSummary>,
-    /// The model's outputs.
-    pub outputs: Vec<TensorSummary>,
-    /// Time by operator, largest first.
-    pub operators: Vec<Total>,
-    /// Time by module, largest first.
-    pub modules: Vec<Total>,
-    /// The values that the run has no need of.
-    pub gone: Vec<GoneValue>,
-    #[serde(skip)]
-    pub(crate) manifest: Option<Arc<Manifest>>,
-    /// Of the last run: an index into `events`, a start and a duration in milliseconds.
-    #[serde(skip)]
-    pub(crate) timeline: Vec<(usize, f64, f64)>,
-}
-
-/// A kernel over several runs, or a value that no kernel made.
-#[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
-pub struct EventSummary {
-    /// The name of the kernel or value.
-    pub name: String,
-    /// The index of the kernel, or of ExecuTorch's instruction.
-    pub instruction: Option<usize>,
-    /// The source nodes whose work it does.
-    pub handles: Vec<u32>,
-    /// Their operators.
-    pub ops: Vec<String>,
-    /// Their names.
-    pub nodes: Vec<String>,
-    /// Its time in each run, summed over the trips of loops.
-    pub raw_ms: Vec<f64>,
-    /// The 10th percentile of those times.
-    pub p10_ms: Option<f64>,
-    /// Their median.
-    pub p50_ms: Option<f64>,
-    /// Their 90th percentile.
-    pub p90_ms: Option<f64>,
-    /// Its median over [`Block::kernels_ms`], or without that, over the median of a run.
-    pub share: Option<f64>,
-    /// What it computed.
-    pub tensors: Vec<TensorSummary>,
-}
-
-/// A tensor in a dump.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct TensorSummary {
-    /// The value's name, with `@N` for its trip in each loop around it.
-    pub name: String,
-    /// The node that outputs it.
-    pub handle: Option<u32>,
-    /// The type of its elements.
-    pub dtype: DType,
-    /// The size of each axis.
-    pub shape: Vec<usize>,
-    /// `exact` or `recomputed`.
-    pub location: &'static str,
-    /// Whether its bytes are missing because the debug buffer was full.
-    pub left_out: bool,
-    /// `None` if it was left out.
-    #[serde(flatten)]
-    pub statistics: Option<Statistics>,
-}
-
-/// The time of all nodes with one operator, or in one module.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Total {
-    /// The operator or the module.
-    pub name: String,
-    /// The sum of the kernels' medians.
-    pub p50_ms: f64,
-    /// The sum of their shares.
-    pub share: f64,
-}
-
-/// A value that was optimized away.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct GoneValue {
-    /// Its name in the model.
-    pub name: String,
-    /// The pass that removed it.
-    pub pass: String,
-    /// Why it could.
-    pub reason: String,
 }
 
 impl From<Dump> for Inspector {
@@ -257,53 +142,38 @@ impl Inspector {
             }
         }
 
-        let (mut timeline, mut whole) = (Vec::new(), Vec::new());
-        for (count, &number) in runs.iter().enumerate() {
-            timeline.clear();
-            for event in &self.dump.runs()[number].events {
-                let Some((span, &position)) = event.span.zip(positions.get(&identity(event)))
-                else {
-                    continue;
-                };
-                let [start, ms] = [span.start_ns, span.duration_ns].map(|ns| ns as f64 / 1e6);
-                events[position].raw_ms.resize(count + 1, 0.0);
-                events[position].raw_ms[count] += ms;
-                timeline.push((position, start, ms));
-            }
-            let start = timeline.iter().map(|span| span.1).fold(f64::INFINITY, f64::min);
-            whole.push(timeline.iter().map(|span| span.1 - start + span.2).fold(0.0, f64::max));
-            timeline.iter_mut().for_each(|span| span.1 -= start);
-        }
-        let p50_ms = percentile(&whole, 0.5).unwrap_or(0.0);
-        for event in &mut events {
-            [event.p10_ms, event.p50_ms, event.p90_ms] =
-                [0.1, 0.5, 0.9].map(|rank| percentile(&event.raw_ms, rank));
-        }
-        // Our runs store tensors between kernels, and ExecuTorch's events enclose each other.
-        let is_kernel = |event: &EventSummary| event.name != RUN_EVENT;
-        let kernels = events.iter().filter(|event| is_kernel(event)).filter_map(|e| e.p50_ms);
-        let kernels_ms = manifest.map(|_| kernels.fold(0.0, |sum, ms| sum + ms));
-        let total_ms = kernels_ms.unwrap_or(p50_ms);
-        for event in events.iter_mut().filter(|event| is_kernel(event)) {
-            event.share = event.p50_ms.map(|ms| share(ms, total_ms));
-        }
+        let runs = runs.iter().map(|&number| &self.dump.runs()[number]).collect_vec();
+        let position = |event: &Event| positions.get(&identity(event)).copied();
+        let p50_ms = times::account(&mut events, &runs, position);
+        work::measure(&mut events, &runs, position);
 
+        let own_ms = |roles: &[Role]| {
+            let chosen = events.iter().filter(|event| roles.contains(&event.role));
+            chosen.filter_map(|event| event.own_ms).reduce(|sum, ms| sum + ms)
+        };
         let outputs = first.outputs.iter().filter(|_| with_tensors);
-        let [operators, modules] = totals(&events, manifest, total_ms);
-        Ok(Block {
+        let mut block = Block {
             name: first.name.clone(),
             runs: runs.len(),
             first_run,
             p50_ms,
-            kernels_ms,
+            kernels_ms: own_ms(&[Role::Kernel, Role::Delegate]),
+            between_ms: own_ms(&[Role::Between, Role::Call]).unwrap_or(0.0),
+            recording_ms: own_ms(&[Role::Recording]).unwrap_or(0.0),
+            peaks: first.profile.as_ref().map(|profile| profile.peaks),
+            findings: Vec::new(),
             events,
             outputs: outputs.map(|stored| self.tensor(stored, &[], manifest)).try_collect()?,
-            operators,
-            modules,
+            operators: Vec::new(),
+            modules: Vec::new(),
+            module_tree: Vec::new(),
             gone: manifest.map(gone).unwrap_or_default(),
             manifest: first.manifest.clone(),
-            timeline,
-        })
+            profile: first.profile.clone(),
+        };
+        block.add_totals();
+        bottlenecks::explain(&mut block);
+        Ok(block)
     }
 
     fn tensor(
@@ -340,34 +210,41 @@ pub(crate) fn kernel<'a>(event: &Event, manifest: &'a Manifest) -> Option<&'a Ke
 pub(crate) fn describe(event: &Event, manifest: Option<&Manifest>) -> EventSummary {
     let (name, instruction) = (event.name.clone(), event.instruction);
     let Some(manifest) = manifest else {
-        // ExecuTorch's other events enclose those of its operators.
         let encloses = name.ends_with("_CALL") || name.contains("::");
+        let role = match &*name {
+            _ if event.span.is_none() => Role::Value,
+            "DELEGATE_CALL" => Role::Delegate,
+            _ if encloses => Role::Call,
+            _ => Role::Kernel,
+        };
         let op = name.strip_prefix("native_call_").unwrap_or(&name);
         let op = op.rsplit_once(" #").map_or(op, |(op, _)| op).to_owned();
         let ops = if encloses { Vec::new() } else { vec![op] };
-        return EventSummary { name, instruction, ops, ..EventSummary::default() };
+        return EventSummary { name, role, instruction, ops, ..EventSummary::default() };
     };
     let made_by = |tensor: &StoredTensor| manifest.value(tensor.value?)?.handle;
     let handles = match kernel(event, manifest) {
         Some(kernel) => kernel.handles.clone(),
         None => event.tensors.iter().filter_map(made_by).collect(),
     };
-    let ops = handles::operators(manifest, &handles);
+    let role = match event.span {
+        None => Role::Value,
+        Some(_) if instruction.is_none() && name == RUN_EVENT => Role::Call,
+        Some(_) => Role::Kernel,
+    };
+    EventSummary { name, role, instruction, ..of_nodes(handles, manifest) }
+}
+
+/// An event that does the work of these nodes.
+pub(crate) fn of_nodes(handles: Vec<u32>, manifest: &Manifest) -> EventSummary {
     let nodes = handles.iter().filter_map(|&handle| Some(manifest.node(handle)?.name.clone()));
-    let nodes = nodes.collect();
-    EventSummary { name, instruction, handles, ops, nodes, ..EventSummary::default() }
-}
-
-/// Interpolates between neighbours, as NumPy does.
-fn percentile(values: &[f64], rank: f64) -> Option<f64> {
-    let sorted = values.iter().copied().sorted_by(f64::total_cmp).collect_vec();
-    let at = rank * sorted.len().checked_sub(1)? as f64;
-    let (low, high) = (sorted[at.floor() as usize], sorted[at.ceil() as usize]);
-    Some(low + (high - low) * at.fract())
-}
-
-fn share(ms: f64, whole: f64) -> f64 {
-    if whole > 0.0 { ms / whole } else { 0.0 }
+    EventSummary {
+        ops: handles::operators(manifest, &handles),
+        nodes: nodes.collect(),
+        bearers: bearers(&handles, manifest).iter().map(|node| node.handle).collect(),
+        handles,
+        ..EventSummary::default()
+    }
 }
 
 /// The nodes with these handles, without the constants among them.
@@ -378,38 +255,17 @@ pub(crate) fn workers<'a>(handles: &[u32], manifest: &'a Manifest) -> Vec<&'a No
 
 /// The nodes that a kernel's time is put down to.
 pub(crate) fn bearers<'a>(handles: &[u32], manifest: &'a Manifest) -> Vec<&'a Node> {
-    let is_heavy = |node: &&Node| HEAVY.iter().any(|op| node.op.to_lowercase().contains(op));
+    let is_heavy = |node: &&Node| {
+        // QuantizeLinear and DequantizeLinear are no linear layers.
+        let op = node.op.to_lowercase();
+        HEAVY.iter().any(|heavy| op.contains(heavy)) && !op.contains("quantizelinear")
+    };
     preferring(workers(handles, manifest), is_heavy)
 }
 
 /// The nodes that are `wanted`, or all if none is.
 fn preferring(nodes: Vec<&Node>, wanted: impl Fn(&&Node) -> bool) -> Vec<&Node> {
     if nodes.iter().any(&wanted) { nodes.into_iter().filter(wanted).collect() } else { nodes }
-}
-
-/// By operator, and by module.
-fn totals(events: &[EventSummary], manifest: Option<&Manifest>, whole: f64) -> [Vec<Total>; 2] {
-    let [mut operators, mut modules] = [const { BTreeMap::<&str, f64>::new() }; 2];
-    for event in events.iter().filter(|event| event.name != RUN_EVENT) {
-        let Some(ms) = event.p50_ms else { continue };
-        let nodes = manifest.map(|manifest| bearers(&event.handles, manifest)).unwrap_or_default();
-        for node in &nodes {
-            let part = ms / nodes.len() as f64;
-            *operators.entry(&node.op).or_default() += part;
-            node.module.iter().for_each(|module| *modules.entry(module).or_default() += part);
-        }
-        if let (None, [op]) = (manifest, &event.ops[..]) {
-            *operators.entry(op).or_default() += ms;
-        }
-    }
-    [operators, modules].map(|times| {
-        let total = |(name, p50_ms): (&str, f64)| Total {
-            name: name.to_owned(),
-            p50_ms,
-            share: share(p50_ms, whole),
-        };
-        times.into_iter().map(total).sorted_by(|a, b| b.p50_ms.total_cmp(&a.p50_ms)).collect()
-    })
 }
 
 fn gone(manifest: &Manifest) -> Vec<GoneValue> {

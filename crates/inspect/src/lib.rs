@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod bisect;
+mod bottlenecks;
 mod case;
 mod command;
 mod diff;
@@ -22,14 +23,20 @@ mod report;
 mod statistics;
 mod store;
 mod subject;
+mod summary;
 mod surgery;
 mod tables;
 #[doc(hidden)]
 pub mod text;
+mod time_diff;
+mod times;
 mod tolerance;
+mod totals;
 mod values;
+mod work;
 
 pub use bisect::{Bisection, Culprit, Finding, first_failing};
+pub use bottlenecks::{Bottleneck, Cause};
 pub use case::Case;
 pub use diff::{
     Against, Amplifier, Comparison, Conditioning, DiffOptions, OtherEngine, Output, Pinned, Row,
@@ -39,13 +46,17 @@ pub use error::InspectError;
 pub use gap::{Gap, Metric};
 pub use handles::{Merged, merge_handles};
 pub use hunt::Hunt;
-pub use inspector::{Block, EventSummary, GoneValue, Inspector, Summary, TensorSummary, Total};
+pub use inspector::Inspector;
 pub use models::{FloatList, Layer, Overflow, Ranking, Unpaired};
 pub use nan::NanOrigin;
 pub use node::Node;
 pub use reduce::Reduction;
 pub use statistics::Statistics;
+pub use summary::{
+    Block, EventSummary, GoneValue, Role, Summary, TensorSummary, Total, WorkSummary,
+};
 pub use tables::{SortKey, TableOptions};
+pub use time_diff::{TimeChange, TimeComparison};
 pub use tolerance::Tolerance;
 
 type Result<T, E = InspectError> = std::result::Result<T, E>;

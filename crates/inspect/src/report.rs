@@ -1,7 +1,9 @@
 //! The self-contained HTML page. Its script, in `report/`, draws everything from one JSON value.
 
 use std::path::Path;
+use std::sync::Arc;
 
+use itertools::Itertools;
 use serde_json::json;
 
 use crate::error::write_file;
@@ -16,18 +18,32 @@ const PAGE: &str = concat!(
     "*/\n",
     include_str!("../report/vendor/dagre-3.1.5.min.js"),
     "</script>\n<script>\n\"use strict\";\n",
+    include_str!("../report/elements.js"),
+    include_str!("../report/names.js"),
     include_str!("../report/model.js"),
+    include_str!("../report/selection.js"),
+    include_str!("../report/table.js"),
+    include_str!("../report/tabs.js"),
     include_str!("../report/graph.js"),
     include_str!("../report/charts.js"),
-    include_str!("../report/panels.js"),
+    include_str!("../report/details.js"),
+    include_str!("../report/findings.js"),
+    include_str!("../report/start.js"),
     "</script>\n",
 );
 
-fn page(block: Option<&Block>, comparison: Option<&Comparison>) -> String {
+/// The page opens on the block `main`.
+fn page(blocks: &[Block], main: Option<usize>, comparison: Option<&Comparison>) -> String {
+    // Blocks mostly share one plan, which is then written once.
+    let address = |block: &&Block| block.manifest.as_ref().map(Arc::as_ptr);
+    let owners = blocks.iter().unique_by(address).collect_vec();
+    let plan = |block: &&Block| json!({"manifest": block.manifest, "profile": block.profile});
+    let plan_of = |block| owners.iter().position(|owner| address(owner) == address(&block));
     let data = json!({
-        "block": block,
-        "manifest": block.map(|block| &block.manifest),
-        "timeline": block.map(|block| &block.timeline),
+        "blocks": blocks,
+        "main": main,
+        "plans": owners.iter().map(plan).collect_vec(),
+        "plan_of": blocks.iter().map(plan_of).collect_vec(),
         "comparison": comparison,
     });
     // With no `<` left, nothing in a name can end the element that holds the data.
@@ -39,9 +55,9 @@ fn page(block: Option<&Block>, comparison: Option<&Comparison>) -> String {
 }
 
 impl Summary {
-    /// One self-contained page that shows the last block.
+    /// One self-contained page that shows each block.
     pub fn to_html(&self) -> String {
-        page(self.blocks.last(), None)
+        page(&self.blocks, self.main_block(), None)
     }
 
     /// Writes [`to_html`](Self::to_html) to a file.
@@ -53,7 +69,7 @@ impl Summary {
 impl Comparison {
     /// One self-contained page that shows the graph, coloured by error.
     pub fn to_html(&self) -> String {
-        page(Some(&self.block), Some(self))
+        page(std::slice::from_ref(&self.block), Some(0), Some(self))
     }
 
     /// Writes [`to_html`](Self::to_html) to a file.

@@ -1,6 +1,6 @@
 //! A tensor in a few numbers.
 
-use pellucid_tensor::{Element, TensorView, with_element};
+use pellucid_tensor::{DType, Element, TensorView, with_element};
 use serde::Serialize;
 
 use crate::text::float;
@@ -27,6 +27,8 @@ pub struct Statistics {
     pub nans: usize,
     /// How many elements are infinite.
     pub infinities: usize,
+    /// How many elements are subnormal in their own dtype. Many CPUs are slow on those.
+    pub subnormals: usize,
     /// Counts of the finite elements, in equal steps from `min` to `max`.
     pub histogram: Vec<usize>,
 }
@@ -42,9 +44,11 @@ impl Statistics {
     pub fn of(tensor: TensorView<'_>) -> Self {
         let (mut sum, mut others, mut nans, mut infinities) = (0.0, 0.0, 0, 0);
         let (mut min, mut max) = (f64::INFINITY, f64::NEG_INFINITY);
+        let (mut subnormals, least_normal) = (0, least_normal(tensor.dtype()));
         for_each_element(tensor, |x| {
             if x.is_finite() {
                 sum += x;
+                subnormals += usize::from(x != 0.0 && x.abs() < least_normal);
                 min = if x < min { x } else { min };
                 max = if x > max { x } else { max };
             } else {
@@ -62,6 +66,20 @@ impl Statistics {
             }
         });
         let (min, max) = if finite == 0 { (f64::NAN, f64::NAN) } else { (min, max) };
-        Self { sum: sum + others, min, max, mean: sum / finite as f64, nans, infinities, histogram }
+        let mean = sum / finite as f64;
+        Self { sum: sum + others, min, max, mean, nans, infinities, subnormals, histogram }
+    }
+
+    /// The greatest absolute value of an element that is no NaN; 0 if there is none.
+    pub fn magnitude(&self) -> f64 {
+        if self.infinities > 0 { f64::INFINITY } else { self.max.max(-self.min).max(0.0) }
+    }
+}
+
+fn least_normal(dtype: DType) -> f64 {
+    match dtype {
+        DType::F16 => 2f64.powi(-14),
+        DType::BF16 | DType::F32 => f32::MIN_POSITIVE.into(),
+        _ => f64::MIN_POSITIVE,
     }
 }

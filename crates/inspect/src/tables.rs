@@ -3,12 +3,15 @@
 use std::fmt::{self, Write};
 
 use itertools::Itertools;
-use pellucid_etdump::RUN_EVENT;
 use regex::Regex;
 
 use crate::inspector::bearers;
-use crate::text::{elide, number, plain, table};
-use crate::{Block, EventSummary, InspectError, Summary, TensorSummary, Total};
+use crate::text::{WIDTH, columns, elide, milliseconds, number, percent, plain, table};
+use crate::times::BETWEEN;
+use crate::{Block, EventSummary, InspectError, Role, Summary, TensorSummary, Total};
+
+/// A run's parts whose medians add up to less or more than this share of it have been disturbed.
+const STEADY: f64 = 0.02;
 
 /// A kernel's operators leave the rest of the line to its node's name.
 const OPERATORS_WIDTH: usize = 24;
@@ -24,6 +27,8 @@ pub enum SortKey {
     Order,
     /// By name.
     Name,
+    /// Tensors by their greatest absolute value; other rows as for `Worst`.
+    Magnitude,
 }
 
 /// Which rows tables show, and in which order.
@@ -32,11 +37,12 @@ pub struct TableOptions {
     pub(crate) sort: SortKey,
     filter: Option<Regex>,
     rows: usize,
+    pub(crate) depth: Option<usize>,
 }
 
 impl Default for TableOptions {
     fn default() -> Self {
-        Self { sort: SortKey::default(), filter: None, rows: 20 }
+        Self { sort: SortKey::default(), filter: None, rows: 20, depth: None }
     }
 }
 
@@ -59,6 +65,13 @@ impl TableOptions {
         Self { rows, ..self }
     }
 
+    /// Sets how many parts of a module's path are kept in the totals. By default a path ends at
+    /// its first number, so that each layer is one row.
+    #[must_use]
+    pub fn depth(self, depth: usize) -> Self {
+        Self { depth: Some(depth), ..self }
+    }
+
     /// Filters, sorts and cuts the lines, and lays them out. No lines give no text.
     pub(crate) fn table(&self, headings: &[&str], lines: impl Iterator<Item = Line>) -> String {
         let found = |line: &Line| {
@@ -67,7 +80,9 @@ impl TableOptions {
         };
         let mut lines = lines.filter(found).collect_vec();
         match self.sort {
-            SortKey::Worst => lines.sort_by(|a, b| b.badness.total_cmp(&a.badness)),
+            SortKey::Worst | SortKey::Magnitude => {
+                lines.sort_by(|a, b| b.badness.total_cmp(&a.badness))
+            }
             SortKey::Name => {
                 let name = headings.iter().position(|heading| !heading.starts_with('>'));
                 lines.sort_by_key(|line| name.map(|column| line.cells[column].clone()));
@@ -112,47 +127,107 @@ impl fmt::Display for Summary {
     }
 }
 
-fn milliseconds(ms: Option<f64>) -> String {
-    ms.map(|ms| format!("{ms:.4}")).unwrap_or_default()
-}
-
 /// A tensor with no finite element has no range.
 fn finite(value: f64) -> String {
     if value.is_nan() { "-".to_owned() } else { number(value) }
 }
 
-fn percent(share: f64) -> String {
-    format!("{:.1}%", 100.0 * share)
-}
-
 impl Block {
     fn to_text(&self, options: &TableOptions) -> String {
-        let model = self.manifest.as_ref().filter(|manifest| !manifest.model.is_empty());
-        let model = model.map(|m| format!(" {:.25}", plain(&m.model))).unwrap_or_default();
+        let parts = [self.times(options), self.work(options), self.totals(options)];
+        self.heading() + &parts.concat() + &self.tensors(options) + &self.findings()
+    }
+
+    fn heading(&self) -> String {
         let runs = match self.runs {
             1 => format!("run {}", self.first_run),
             count => format!("median of {count} runs"),
         };
-        let ms = milliseconds(Some(self.p50_ms));
-        let kernels =
-            self.kernels_ms.map(|ms| format!(" ({ms:.4} in kernels)")).unwrap_or_default();
-        let mut text = format!("{:.20}{model}: {ms} ms{kernels}, {runs}\n", plain(&self.name));
+        let parts = |ms| format!(" ({ms:.4} in kernels, {:.4} between)", self.between_ms);
+        let parts = self.kernels_ms.map(parts).unwrap_or_default();
+        let times = format!(": {} ms{parts}, {runs}", milliseconds(self.p50_ms));
+        let model = self.manifest.as_ref().map_or("", |manifest| &manifest.model);
+        let title = plain(format!("{} {model}", self.name).trim_end());
+        format!("{title:.0$}{times}\n", WIDTH.saturating_sub(times.len()))
+    }
 
-        // ExecuTorch's `OPERATOR_CALL` only repeats the event before it.
-        let repeats = |event: &EventSummary| [RUN_EVENT, "OPERATOR_CALL"].contains(&&*event.name);
-        let timed = self.events.iter().filter(|event| event.p50_ms.is_some() && !repeats(event));
-        let headings = [">#", "node", "operators", ">p10 ms", ">p50 ms", ">p90 ms", ">share"];
-        text += &options.table(&headings, timed.map(|event| self.event_line(event)));
-        for (heading, totals) in [("operator", &self.operators), ("module", &self.modules)] {
-            text += &options.table(&[heading, ">p50 ms", ">share"], totals.iter().map(total_line));
+    fn times(&self, options: &TableOptions) -> String {
+        let listed = |event: &&EventSummary| match event.role {
+            Role::Value => false,
+            // Where there are kernels, what their calls add is one row.
+            Role::Call => self.kernels_ms.is_none(),
+            _ => true,
+        };
+        let mut lines = self.in_order().filter(listed).map(|e| self.event_line(e)).collect_vec();
+        if self.manifest.is_none() && self.kernels_ms.is_some() {
+            let (name, role, ms) = (BETWEEN.to_owned(), Role::Between, self.between_ms);
+            let (p50_ms, share) = (Some(ms), Some(self.share(ms)));
+            let rest = EventSummary { name, role, p50_ms, share, ..EventSummary::default() };
+            lines.push(self.event_line(&rest));
         }
+        let headings = [">#", "node", "operators", ">p10 ms", ">p50 ms", ">p90 ms", ">share"];
+        let mut text = options.table(&headings, lines.into_iter());
+        let sum = self.model_ms() + self.recording_ms;
+        if (sum - self.p50_ms).abs() > STEADY * self.p50_ms {
+            let _ = writeln!(text, "The medians add up to {sum:.4} ms, because the runs vary.");
+        }
+        text
+    }
 
+    /// The events, with each delegate's call before the operators in it.
+    fn in_order(&self) -> impl Iterator<Item = &EventSummary> {
+        let place = |(index, event): &(usize, &EventSummary)| {
+            let delegate = event.parent.filter(|&at| self.events[at].role == Role::Delegate);
+            (delegate.unwrap_or(*index), delegate.is_some())
+        };
+        self.events.iter().enumerate().sorted_by_key(place).map(|(_, event)| event)
+    }
+
+    fn work(&self, options: &TableOptions) -> String {
+        let headings = [">#", "algorithm", "reads", ">MFLOP", ">MB", ">GFLOP/s", ">GB/s", ">limit"];
+        let mut text = options.table(&headings, self.events.iter().flat_map(|e| self.work_line(e)));
+        if let Some(peaks) = self.peaks.filter(|_| !text.is_empty()) {
+            let _ = writeln!(
+                text,
+                "limit: the share of this machine's {:.0} GFLOP/s ({:.0} in bytes) or {:.1} GB/s, \
+                 whichever is nearer",
+                peaks.gflops, peaks.integer_gops, peaks.gbps
+            );
+        }
+        text
+    }
+
+    fn totals(&self, options: &TableOptions) -> String {
+        let table = |heading, totals: &[Total]| {
+            options.table(&[heading, ">p50 ms", ">share"], totals.iter().map(total_line))
+        };
+        table("operator", &self.operators) + &table("module", &self.modules_at(options.depth))
+    }
+
+    fn findings(&self) -> String {
+        if self.findings.is_empty() {
+            return self.peaks.map_or("", |_| "\nNo cause of slowness stands out.\n").to_owned();
+        }
+        let cold = match (self.runs, self.first_run) {
+            (1, 0) => " A first run is cold: record more.",
+            _ => "",
+        };
+        let rows = self.findings.iter().map(|found| {
+            vec![format!("{} ms", milliseconds(found.ms)), percent(found.share), plain(&found.text)]
+        });
+        let rows = columns(rows, |column| column < 2);
+        format!("\nFindings, each with the time at stake.{cold}\n{rows}\n")
+    }
+
+    fn tensors(&self, options: &TableOptions) -> String {
         let inner = self.events.iter().flat_map(|e| e.tensors.iter().map(move |t| (t, Some(e))));
         let outputs = self.outputs.iter().map(|tensor| (tensor, None));
         let tensors = outputs.chain(inner).unique_by(|(tensor, _)| (&tensor.name, tensor.handle));
         let tensors = tensors.collect_vec();
-        let headings = ["tensor", "operator", "type", ">min", ">max", ">mean", ">NaN", ">inf"];
-        text += &options.table(&headings, tensors.iter().map(|&(t, e)| self.tensor_line(t, e)));
+        let headings =
+            ["tensor", "operator", "type", ">min", ">max", ">mean", ">NaN", ">inf", ">sub"];
+        let lines = tensors.iter().map(|&(t, event)| self.tensor_line(t, event, options.sort));
+        let mut text = options.table(&headings, lines);
         if !tensors.is_empty() && self.manifest.is_some() {
             let all = tensors.len();
             let recomputed = tensors.iter().filter(|(t, _)| t.location == "recomputed").count();
@@ -181,15 +256,42 @@ impl Block {
         let ops = event.ops.iter().skip_while(|op| nodes.first().is_some_and(|n| n.op != **op));
         let ops = ops.filter(|op| *op != "Constant").unique().join("+");
         let instruction = event.instruction.map(|index| index.to_string()).unwrap_or_default();
-        let mut cells =
-            vec![instruction, name.unwrap_or(&event.name).clone(), elide(&ops, OPERATORS_WIDTH)];
-        cells.extend([event.p10_ms, event.p50_ms, event.p90_ms].map(milliseconds));
+        let name = match (event.role, name) {
+            (Role::Between, Some(name)) => format!("{}: {name}", event.name),
+            _ => name.unwrap_or(&event.name).clone(),
+        };
+        let mut cells = vec![instruction, name, elide(&ops, OPERATORS_WIDTH)];
+        let times = [event.p10_ms, event.p50_ms, event.p90_ms];
+        cells.extend(times.map(|ms| ms.map(milliseconds).unwrap_or_default()));
         cells.push(event.share.map(percent).unwrap_or_default());
         let keywords = [self.keywords(&event.handles), vec![ops]].concat();
         Line { cells, keywords, badness: event.share.unwrap_or(0.0) }
     }
 
-    fn tensor_line(&self, tensor: &TensorSummary, event: Option<&EventSummary>) -> Line {
+    fn work_line(&self, event: &EventSummary) -> Option<Line> {
+        let work = &event.work;
+        // The dtypes, and the operands after these, are in the JSON and the report.
+        let shapes = work.inputs.iter().filter_map(|ty| Some(&ty[ty.find('[')?..]));
+        let mut shapes = shapes.filter(|shape| *shape != "[]").take(2);
+        let cells = vec![
+            event.instruction?.to_string(),
+            work.algorithm.clone()?,
+            shapes.join(" ") + if work.shapes_vary { " …" } else { "" },
+            format!("{:.2}", work.flops? as f64 / 1e6),
+            format!("{:.2}", work.bytes? as f64 / 1e6),
+            format!("{:.1}", work.gflops?),
+            format!("{:.1}", work.gbps?),
+            format!("{:.0}%", 100.0 * work.efficiency()?),
+        ];
+        Some(Line { cells, keywords: self.keywords(&event.handles), badness: event.share? })
+    }
+
+    fn tensor_line(
+        &self,
+        tensor: &TensorSummary,
+        event: Option<&EventSummary>,
+        sort: SortKey,
+    ) -> Line {
         let node = self.manifest.as_ref().zip(tensor.handle).and_then(|(m, handle)| m.node(handle));
         let op =
             node.map(|node| &node.op).or_else(|| event.map(|e| e.ops.first().unwrap_or(&e.name)));
@@ -199,19 +301,23 @@ impl Block {
             op.cloned().unwrap_or_default(),
             format!("{}[{}]", tensor.dtype, tensor.shape.iter().join(",")),
         ];
-        let mut badness = if op.is_some_and(|op| op == "Constant") { -4.0 } else { 0.0 };
+        let mut badness = if op.is_some_and(|op| op == "Constant") { -8.0 } else { 0.0 };
         if let Some(found) = &tensor.statistics {
             cells.extend([found.min, found.max, found.mean].map(finite));
-            cells.extend([found.nans, found.infinities].map(|count| count.to_string()));
-            badness += f64::from(2 * u8::from(found.nans > 0) + u8::from(found.infinities > 0));
+            let counts = [found.nans, found.infinities, found.subnormals];
+            cells.extend(counts.map(|count| count.to_string()));
+            badness += counts.iter().fold(0.0, |rank, &count| 2.0 * rank + f64::from(count > 0));
         } else {
-            cells.extend(["left out", "", "", "", ""].map(String::from));
+            cells.extend(["left out", "", "", "", "", ""].map(String::from));
+        }
+        if sort == SortKey::Magnitude {
+            badness = tensor.statistics.as_ref().map_or(-1.0, |found| found.magnitude());
         }
         Line { cells, keywords: self.keywords(tensor.handle.as_slice()), badness }
     }
 }
 
 fn total_line(total: &Total) -> Line {
-    let cells = vec![total.name.clone(), milliseconds(Some(total.p50_ms)), percent(total.share)];
+    let cells = vec![total.name.clone(), milliseconds(total.p50_ms), percent(total.share)];
     Line { cells, keywords: Vec::new(), badness: total.p50_ms }
 }

@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 
 use crate::inspector::workers;
 
-const WIDTH: usize = 100;
+pub(crate) const WIDTH: usize = 100;
 const GUTTER: usize = 2;
 const LABEL_WIDTH: usize = 13;
 
@@ -36,6 +36,14 @@ pub fn number(value: f64) -> String {
         }
         _ => format!("{value:.2e}"),
     }
+}
+
+pub(crate) fn milliseconds(ms: f64) -> String {
+    format!("{ms:.4}")
+}
+
+pub(crate) fn percent(share: f64) -> String {
+    format!("{:.1}%", 100.0 * share)
 }
 
 /// Such as `1 trial` or `2 trials`.
@@ -86,12 +94,18 @@ pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> 
         widest.into_iter().for_each(|column| widths[column] = widths[column].max(4) - 1);
     }
 
+    let cut = |row: &Vec<String>| row.iter().zip(&widths).map(|(c, &w)| elide(c, w)).collect();
+    columns(rows.iter().map(cut), numeric)
+}
+
+/// Lays cells out in at most 100 columns, and wraps those that are too long.
+pub(crate) fn columns(
+    rows: impl Iterator<Item = Vec<String>>,
+    numeric: impl Fn(usize) -> bool,
+) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_width(WIDTH as u16);
-    table.set_content_arrangement(ContentArrangement::Dynamic);
-    for row in &rows {
-        table.add_row(row.iter().zip(&widths).map(|(cell, &width)| elide(cell, width)));
-    }
+    table.set_content_arrangement(ContentArrangement::Dynamic).add_rows(rows);
     for (index, column) in table.column_iter_mut().enumerate() {
         column.set_padding((0, GUTTER as u16));
         if numeric(index) {

@@ -32,7 +32,7 @@ pub use pellucid_inspect::{
     EventSummary, Finding, FloatList, Gap, GoneValue, InspectError, Inspector, Layer, Merged,
     Metric, OtherEngine, Output, Overflow, Pinned, Progress, Ranking, Reduction, Row, Side,
     SortKey, Summary, TableOptions, TensorSummary, Tolerance, Total, Unchecked, Unpaired,
-    diff_dumps, merge_handles,
+Bottleneck, Cause, Role, TimeChange, TimeComparison, WorkSummary, diff_dumps, merge_handles,
 };
 
 use crate::{Error, Graph, Inputs, Model, Result, Tap};

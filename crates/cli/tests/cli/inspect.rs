@@ -47,6 +47,19 @@ fn a_dump_is_read_without_its_model() {
 }
 
 #[test]
+fn two_dumps_are_compared_by_time() {
+    let folder = recorded();
+    folder.run("run digits.onnx --input digits.npy --no-optimize --etdump-path old.etdp").exits(0);
+    let json = folder.run("inspect etdump.etdp --against old.etdp --json").exits(0).json();
+    for side in ["before_ms", "after_ms"] {
+        let sum: f64 = list(&json["kernels"]).iter().filter_map(|row| row[side].as_f64()).sum();
+        assert!((sum - json["total"][side].as_f64().unwrap()).abs() < 1e-9);
+    }
+    let head = list(&json["kernels"]).iter().find(|row| row["name"] == "/head/Gemm").unwrap();
+    assert!(head["before_ms"].is_f64() && head["after_ms"].is_f64());
+}
+
+#[test]
 fn tensors_a_trace_and_a_page_are_written() {
     let folder = recorded();
     folder.run("inspect etdump.etdp --extract a.npz --trace a.json --html a.html").exits(0);

@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 use pellucid_etdump::manifest::{Kernel, Node, Value};
 use pellucid_etdump::{Dump, Location, Manifest, Writer};
 use pellucid_inspect::text::{elide, table};
-use pellucid_inspect::{DiffOptions, Inspector, SortKey, TableOptions, diff_dumps};
-use pellucid_tensor::{Tensor, files};
+use pellucid_inspect::{
+    Cause, DiffOptions, Inspector, SortKey, Statistics, TableOptions, diff_dumps,
+};
+use pellucid_tensor::{DType, Tensor, files};
 use serde_json::{Value as Json, json};
 
 fn executorch(name: &str) -> (Inspector, Json) {
@@ -91,6 +93,85 @@ fn a_fused_kernels_time_goes_to_its_heavy_operator() {
     ]);
     assert_eq!(json!(totals.operators), expected);
     assert_eq!(totals.modules[0].name, "b");
+}
+
+#[test]
+fn a_delegate_and_its_operators_are_counted_once() {
+    let summary = executorch("cnn_xnnpack").0.only_run(2).unwrap().timings().unwrap();
+    let block = &summary.blocks[0];
+    let call = block.events.iter().position(|event| event.name == "DELEGATE_CALL").unwrap();
+    assert!(block.events[..call].iter().all(|event| event.parent == Some(call)));
+    // The stock Inspector gives this run 0.036869 ms, the call 0.024757 and its operators 0.008.
+    assert!((block.events[call].own_ms.unwrap() - 0.016757).abs() < 1e-9);
+    let totals: f64 = block.operators.iter().map(|total| total.p50_ms).sum();
+    assert!((totals - 0.036869).abs() < 1e-9);
+    let text = summary.to_text(&TableOptions::default().sort(SortKey::Order));
+    assert!(text.find("DELEGATE_CALL") < text.find("Transpose"), "{text}");
+}
+
+#[test]
+fn time_between_kernels_is_put_down_to_loops_recording_or_the_rest() {
+    let manifest = Manifest { kernels: vec![Kernel::default(); 3], ..Manifest::default() };
+    let (mut writer, start) = (Writer::default(), Instant::now());
+    let at = |ms| start + Duration::from_millis(ms);
+    writer.begin_run(&Arc::new(manifest));
+    writer.kernel(0, &[], at(1), at(2));
+    writer.kernel(1, &[0], at(22), at(24));
+    writer.kernel(1, &[1], at(64), at(66));
+    writer.kernel(2, &[], at(89), at(100));
+    writer.value(0, Some(2), &[], Tensor::scalar(0f32).view()).unwrap();
+    writer.end_run(start, at(150));
+    let summary = Inspector::from(writer.into_dump().unwrap()).timings().unwrap();
+    let block = &summary.blocks[0];
+    assert_eq!((block.kernels_ms, block.between_ms, block.recording_ms), (Some(16.0), 84.0, 50.0));
+    let first = &block.findings[0];
+    assert_eq!((first.cause, first.ms, first.share), (Cause::ControlFlow, 83.0, 0.83));
+    assert!(block.events[first.events[0]].notes[0].contains("loop"));
+}
+
+#[test]
+fn modules_roll_up_at_any_depth() {
+    let names = ["net.layers.2.mlp", "net.layers.20.mlp.up", "net.layers.20.norm", "net.head"];
+    let summary = chain(&names, &[&[1], &[2], &[3], &[4]], |_| 0.0).timings().unwrap();
+    let rows = |depth| {
+        let totals = summary.blocks[0].modules_at(depth).into_iter();
+        Vec::from_iter(totals.map(|total| format!("{} {}", total.name, total.p50_ms)))
+    };
+    assert_eq!(rows(None), ["net.layers.20 2", "net.head 1", "net.layers.2 1"]);
+    assert_eq!(rows(Some(2)), ["net.layers 3", "net.head 1"]);
+    let tree = &summary.blocks[0].module_tree;
+    assert_eq!((&*tree[0].name, tree[0].share, tree.len()), ("net", 1.0, 9));
+}
+
+#[test]
+fn times_are_compared_across_fusions() {
+    let times = |names: &[&str], kernels| chain(names, kernels, |_| 0.0).timings().unwrap();
+    let before = times(&["a", "b", "c", "old"], &[&[1], &[2], &[3], &[4]]);
+    let after = times(&["a", "b", "c"], &[&[1], &[2, 3], &[3]]);
+    let expected = json!([
+        {"name": "old", "before_ms": 1.0, "after_ms": null},
+        {"name": "a", "before_ms": 1.0, "after_ms": 1.0},
+        {"name": "b", "before_ms": 2.0, "after_ms": 3.0},
+    ]);
+    let comparison = after.against(&before).unwrap();
+    assert_eq!(json!(comparison.kernels), expected);
+    assert!(comparison.to_string().contains("+1.0000  1.50x"), "{comparison}");
+}
+
+#[test]
+fn subnormals_are_those_of_the_tensors_own_dtype() {
+    let x = Tensor::vector(vec![0.0, -1e-39, 1e-45, f32::MIN_POSITIVE, 3e-5, 7e-5, f32::NAN]);
+    let count = |dtype| Statistics::of(x.cast(dtype).view()).subnormals;
+    assert_eq!([DType::F32, DType::F64, DType::F16, DType::BF16].map(count), [2, 0, 1, 1]);
+}
+
+#[test]
+fn tensors_are_sorted_by_magnitude() {
+    let value = |handle| [2.0, -70.0, f32::INFINITY][handle as usize - 1];
+    let summary = chain(&["a", "b", "c"], &[&[1], &[2], &[3]], value).summary().unwrap();
+    let text = summary.to_text(&TableOptions::default().sort(SortKey::Magnitude));
+    let rows = text.lines().filter(|line| line.contains("f32[]"));
+    assert_eq!(Vec::from_iter(rows.map(|line| &line[..1])), ["c", "b", "a"]);
 }
 
 #[test]
