@@ -1,5 +1,6 @@
 //! Conditions on sizes that can only be decided once symbols have values.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use pellucid_tensor::Dim;
@@ -11,12 +12,14 @@ pub enum Relation {
     OneOrEqual,
     AtMost,
     AtLeast,
+    /// As `Equal`, for a truth value that is expected to be 1.
+    True,
 }
 
 impl Relation {
     pub fn holds(self, found: i64, expected: i64) -> bool {
         match self {
-            Self::Equal => found == expected,
+            Self::Equal | Self::True => found == expected,
             Self::OneOrEqual => found == expected || found == 1,
             Self::AtMost => found <= expected,
             Self::AtLeast => found >= expected,
@@ -27,7 +30,7 @@ impl Relation {
 /// Reads "expected `what` to be `relation` `expected`, found `found`".
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Check {
-    pub what: &'static str,
+    pub what: Cow<'static, str>,
     pub found: Dim,
     pub relation: Relation,
     pub expected: Dim,
@@ -35,12 +38,12 @@ pub struct Check {
 
 impl Check {
     pub fn new(
-        what: &'static str,
+        what: impl Into<Cow<'static, str>>,
         found: impl Into<Dim>,
         relation: Relation,
         expected: impl Into<Dim>,
     ) -> Self {
-        Self { what, found: found.into(), relation, expected: expected.into() }
+        Self { what: what.into(), found: found.into(), relation, expected: expected.into() }
     }
 
     /// Whether it holds, where that does not depend on any symbol's value.
@@ -53,7 +56,7 @@ impl Check {
             return Some(self.relation.holds(found, expected));
         }
         let certain = match self.relation {
-            Relation::Equal => found == expected,
+            Relation::Equal | Relation::True => found == expected,
             Relation::OneOrEqual => found == expected || *found == Dim::ONE,
             Relation::AtMost => found.never_exceeds(expected),
             Relation::AtLeast => expected.never_exceeds(found),
@@ -65,6 +68,7 @@ impl Check {
 impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let relation = match self.relation {
+            Relation::True => return write!(f, "expected {} to hold, found it false", self.what),
             Relation::Equal => "",
             Relation::OneOrEqual => "1 or ",
             Relation::AtMost => "at most ",

@@ -14,6 +14,7 @@ mod nn;
 mod ops;
 mod sequence;
 mod table;
+mod torch;
 mod walk;
 
 pub use error::{Cause, Error};

@@ -70,6 +70,7 @@ const DOMAINS: &[Domain] = &[
     Domain { name: domain::ONNX, last_opset: LAST_OPSET, parts: &[crate::sequence::OPERATORS] },
     Domain { name: domain::ML, last_opset: 5, parts: crate::ml::OPERATORS },
     Domain { name: domain::MICROSOFT, last_opset: 1, parts: crate::microsoft::OPERATORS },
+    Domain { name: domain::TORCH, last_opset: 1, parts: &[crate::torch::OPERATORS] },
 ];
 
 type Row = (&'static Domain, &'static Operator);

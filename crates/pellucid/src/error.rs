@@ -172,7 +172,7 @@ impl From<pellucid_source::file::Error> for Error {
             ErrorKind::Io(error) => Self::Io { path, error },
             ErrorKind::Read(error) => error.into(),
             ErrorKind::Limit(error) => error.into(),
-            ErrorKind::Operators(nodes) => Self::Unsupported { nodes, message },
+            ErrorKind::Operators { nodes, .. } => Self::Unsupported { nodes, message },
             ErrorKind::Unsupported(_) => {
                 Self::Unsupported { nodes: node.into_iter().collect(), message }
             }

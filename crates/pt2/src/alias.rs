@@ -5,35 +5,36 @@
 //! replays them on the positions of the storage's elements, and scatters to those.
 
 use pellucid_source::ValueId;
-use pellucid_tensor::DType;
 
 use crate::aten::Rule;
 use crate::call::{Arg, Output};
-use crate::emit::{Emitter, Operand};
 use crate::error::{Result, invalid, unsupported};
+use crate::value::Value;
 
 /// What a name of the program stands for.
 #[derive(Clone, Copy)]
 pub(crate) struct Binding<'a> {
-    pub operand: Operand<'a>,
+    pub value: Value<'a>,
     storage: usize,
     /// The last of the views that lead to it from the whole storage.
     view: Option<usize>,
-    /// The storage's contents when `operand` was computed.
+    /// The storage's contents when `value` was computed.
     seen: ValueId,
 }
 
 struct Storage<'a> {
     name: &'a str,
-    contents: ValueId,
+    contents: Value<'a>,
     /// Why it must not be written to.
     protected: Option<&'static str>,
 }
 
-/// A call of an operator whose results are views of its first argument.
+/// A call of an operator whose results are views of an argument.
 pub(crate) struct ViewCall<'a> {
     pub rule: Rule,
     pub args: Vec<(&'a str, Arg<'a>)>,
+    /// The position of that argument. If it is a list, each result is a view of its own item.
+    pub source: usize,
     pub results: Vec<Output<'a>>,
 }
 
@@ -52,48 +53,47 @@ pub(crate) struct Memory<'a> {
 
 impl<'a> Memory<'a> {
     /// A tensor with a storage of its own.
-    pub fn fresh(&mut self, name: &'a str, operand: Operand<'a>) -> Binding<'a> {
-        self.storages.push(Storage { name, contents: operand.id, protected: None });
-        Binding { operand, storage: self.storages.len() - 1, view: None, seen: operand.id }
+    pub fn fresh(&mut self, name: &'a str, value: Value<'a>) -> Binding<'a> {
+        self.storages.push(Storage { name, contents: value, protected: None });
+        Binding { value, storage: self.storages.len() - 1, view: None, seen: value.id }
     }
 
     pub fn protect(&mut self, binding: Binding, reason: &'static str) {
         self.storages[binding.storage].protected = Some(reason);
     }
 
-    /// The values that the storages of these tensors hold now.
-    pub fn contents(&self, bindings: &[Binding]) -> Vec<ValueId> {
-        bindings.iter().map(|binding| self.storages[binding.storage].contents).collect()
+    /// What the tensor's storage holds now.
+    pub fn contents(&self, binding: Binding) -> Value<'a> {
+        self.storages[binding.storage].contents
     }
 
     /// Another name for the elements of `source`, up to date.
-    pub fn same(&self, source: Binding<'a>, operand: Operand<'a>) -> Binding<'a> {
-        Binding { operand, seen: self.storages[source.storage].contents, ..source }
+    pub fn same(&self, source: Binding<'a>, value: Value<'a>) -> Binding<'a> {
+        Binding { value, seen: self.contents(source).id, ..source }
     }
 
-    /// The results of `call` on `source`.
+    /// The results of `call`, each with the tensor that it is a view of.
     pub fn views(
         &mut self,
-        source: Binding<'a>,
         call: ViewCall<'a>,
-        results: &[Operand<'a>],
+        results: &[(Binding<'a>, Value<'a>)],
     ) -> Vec<Binding<'a>> {
         self.calls.push(call);
         let call = self.calls.len() - 1;
-        let view = |(result, &operand)| {
+        let view = |(result, &(source, value)): (usize, &(Binding<'a>, Value<'a>))| {
             self.views.push(View { parent: source.view, call, result });
-            Binding { view: Some(self.views.len() - 1), ..self.same(source, operand) }
+            Binding { view: Some(self.views.len() - 1), ..self.same(source, value) }
         };
         results.iter().enumerate().map(view).collect()
     }
 
     /// What the tensor holds now.
-    pub fn read(&self, binding: Binding<'a>, emitter: &Emitter) -> Result<Operand<'a>> {
-        let contents = self.storages[binding.storage].contents;
-        if contents == binding.seen {
-            return Ok(binding.operand);
+    pub fn read(&self, binding: Binding<'a>) -> Result<Value<'a>> {
+        let contents = self.contents(binding);
+        if contents.id == binding.seen {
+            return Ok(binding.value);
         }
-        Ok(Operand { id: self.replay(binding, contents, emitter)?, ..binding.operand })
+        Ok(Value { id: self.replay(binding, contents)?.id, ..binding.value })
     }
 
     /// Replaces the elements of `target` by `new`. For a write through a view, gives the new
@@ -101,39 +101,39 @@ impl<'a> Memory<'a> {
     pub fn write(
         &mut self,
         target: Binding<'a>,
-        new: ValueId,
-        emitter: &Emitter,
-        publish: impl FnOnce(ValueId, &str) -> ValueId,
+        new: Value<'a>,
+        publish: impl FnOnce(Value<'a>, &str) -> Value<'a>,
     ) -> Result<Option<ValueId>> {
         let Storage { name, contents, protected } = self.storages[target.storage];
         if let Some(reason) = protected {
             return Err(unsupported!("it writes to {name:?}, {reason}"));
         }
-        let scatter = |_| -> Result<ValueId> {
-            let (shape, flat) = (emitter.shape_of(contents), emitter.flatten(contents));
-            let positions = emitter.reshape_to(emitter.iota(emitter.measure(flat, 0)), shape);
-            let positions = emitter.flatten(self.replay(target, positions, emitter)?);
-            let written = emitter.op("ScatterElements", [flat, positions, emitter.flatten(new)]);
-            Ok(publish(emitter.reshape_to(written, shape), name))
-        };
-        let whole = target.view.map(scatter).transpose()?;
-        self.storages[target.storage].contents = whole.unwrap_or(new);
+        let scatter = |_| contents.overwrite(|positions| self.replay(target, positions), new);
+        let whole = target.view.map(scatter).transpose()?.map(|whole| publish(whole, name).id);
+        self.storages[target.storage].contents.id = whole.unwrap_or(new.id);
         Ok(whole)
     }
 
     /// Views only move elements, so `whole` may be of any dtype.
-    fn replay(&self, binding: Binding, whole: ValueId, emitter: &Emitter) -> Result<ValueId> {
+    fn replay(&self, binding: Binding, whole: Value<'a>) -> Result<Value<'a>> {
         let chain = std::iter::successors(binding.view, |&view| self.views[view].parent);
-        chain.collect::<Vec<_>>().into_iter().rev().try_fold(whole, |id, view| {
-            let View { call, result, .. } = self.views[view];
-            let ViewCall { rule, args, results } = &self.calls[call];
-            emitter.charge(args.iter().map(|(_, arg)| arg.items().len()).sum())?;
-            let mut args = args.clone();
-            if let Some((_, Arg::Value(source))) = args.first_mut() {
-                (source.id, source.dtype) = (id, DType::I64);
-            }
-            let values = rule.apply(emitter, &args, results)?;
-            values.get(result).copied().ok_or_else(|| invalid!("a view has too many results"))
-        })
+        chain.collect::<Vec<_>>().into_iter().rev().try_fold(
+            whole,
+            |Value { id, dtype, .. }, view| {
+                let View { call, result, .. } = self.views[view];
+                let ViewCall { rule, args, source, results } = &self.calls[call];
+                whole.emitter.charge(args.iter().map(|(_, arg)| arg.items().len()).sum())?;
+                let mut args = args.clone();
+                let source = match &mut args[*source].1 {
+                    Arg::List(items) => items.get_mut(result),
+                    only => Some(only),
+                };
+                if let Some(Arg::Value(source)) = source {
+                    (source.id, source.dtype) = (id, dtype);
+                }
+                let values = rule.apply(whole.emitter, &args, results)?.results;
+                values.get(result).copied().ok_or_else(|| invalid!("a view has too many results"))
+            },
+        )
     }
 }

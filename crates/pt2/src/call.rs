@@ -4,12 +4,13 @@ use std::cell::{Cell, RefCell};
 use std::ops::Deref;
 
 use pellucid_source::{LimitError, ValueId};
-use pellucid_tensor::{DType, Tensor};
+use pellucid_tensor::DType;
 
 use crate::Error;
-use crate::emit::{Emitter, Int, OMITTED, Operand};
+use crate::emit::Emitter;
 use crate::error::{Result, invalid, unsupported};
 use crate::schema::TensorMeta;
+use crate::value::{Int, Value};
 
 /// Arguments that change no value, or whose effect the archive records in the result's type.
 const IMMATERIAL: &[&str] = &[
@@ -22,16 +23,16 @@ const IMMATERIAL: &[&str] = &[
     "implicit",
     "layout",
     "memory_format",
-    "momentum",
     "non_blocking",
-    "padding_idx",
+    "out",
+    "out_dtype",
+    "out_int32",
+    "output_dtype",
     "path",
     "pin_memory",
     "scale_grad_by_freq",
-    "sorted",
     "sparse",
     "sparse_grad",
-    "stable",
 ];
 
 #[derive(Clone)]
@@ -41,17 +42,18 @@ pub(crate) enum Arg<'a> {
     Int(i64),
     Float(f64),
     Text(&'a str),
-    Value(Operand<'a>),
+    Value(Value<'a>),
     List(Vec<Arg<'a>>),
-    /// A device, a dtype and the like.
+    DType(DType),
+    /// A device, a layout and the like.
     Other,
 }
 
 impl<'a> Arg<'a> {
-    fn int(&self) -> Option<Int> {
+    fn int(&self) -> Option<Int<'a>> {
         match self {
             Self::Int(value) => Some(Int::Fixed(*value)),
-            Self::Value(Operand { id, dtype: DType::I64, meta: None }) => Some(Int::Value(*id)),
+            Self::Value(x) if x.dtype.is_integer() && x.rank == 0 => Some(Int::Value(x.long())),
             _ => None,
         }
     }
@@ -60,7 +62,7 @@ impl<'a> Arg<'a> {
         if let Self::Int(value) = self { Some(*value) } else { None }
     }
 
-    fn float(&self) -> Option<f64> {
+    pub fn float(&self) -> Option<f64> {
         match self {
             Self::Float(value) => Some(*value),
             Self::Bool(value) => Some((*value).into()),
@@ -68,14 +70,54 @@ impl<'a> Arg<'a> {
         }
     }
 
-    pub fn operand(&self) -> Option<Operand<'a>> {
-        if let Self::Value(operand) = self { Some(*operand) } else { None }
+    pub fn value(&self) -> Option<Value<'a>> {
+        if let Self::Value(value) = self { Some(*value) } else { None }
+    }
+
+    /// A tensor or a number, converted.
+    pub fn convert(&self, emitter: &'a Emitter, dtype: DType) -> Option<Value<'a>> {
+        Some(match self {
+            Self::Value(x) => x.convert(dtype),
+            Self::Int(value) => emitter.number(*value, dtype),
+            other => emitter.number(other.float()?, dtype),
+        })
     }
 
     /// A single item stands for a list of one.
     pub fn items(&self) -> &[Self] {
         if let Self::List(items) = self { items } else { std::slice::from_ref(self) }
     }
+
+    /// Its weight in type promotion, and its dtype. Within a category, a number yields to a
+    /// tensor of rank 0, and that to any other.
+    fn ranked(&self) -> Option<(u8, DType)> {
+        match self {
+            Self::Value(x) => Some((u8::from(x.meta.is_some()) + u8::from(x.ndim() > 0), x.dtype)),
+            Self::Bool(_) => Some((0, DType::Bool)),
+            Self::Int(_) => Some((0, DType::I64)),
+            Self::Float(_) => Some((0, DType::F64)),
+            _ => None,
+        }
+    }
+}
+
+pub(crate) type Args<'a> = [(&'a str, Arg<'a>)];
+
+/// The type in which PyTorch combines these arguments, if some are tensors or numbers.
+pub(crate) fn promote<'a: 'b, 'b>(args: impl IntoIterator<Item = &'b Arg<'a>>) -> Option<DType> {
+    let category = |dtype: DType| u8::from(dtype != DType::Bool) + u8::from(dtype.is_float());
+    let combine = |a: (u8, DType), b: (u8, DType)| {
+        let ((weak_level, weak), (level, strong)) = (a.min(b), a.max(b));
+        let dtype = match (weak, strong) {
+            (DType::U8, DType::I8) if weak_level == level => DType::I16,
+            (DType::F16, DType::BF16) if weak_level == level => DType::F32,
+            _ if weak_level == level || category(weak) <= category(strong) => strong,
+            _ if weak_level == 0 && weak.is_float() => DType::F32,
+            _ => weak,
+        };
+        (level, dtype)
+    };
+    Some(args.into_iter().filter_map(Arg::ranked).reduce(combine)?.1)
 }
 
 /// A result, as the archive describes it.
@@ -83,23 +125,51 @@ impl<'a> Arg<'a> {
 pub(crate) struct Output<'a> {
     pub name: &'a str,
     pub dtype: DType,
+    pub complex: bool,
     pub meta: Option<&'a TensorMeta>,
+    /// Whether the program reads it.
+    pub wanted: bool,
 }
 
-pub(crate) struct Call<'c, 'a> {
-    emitter: &'c Emitter,
-    args: &'c [(&'a str, Arg<'a>)],
+impl<'a> Output<'a> {
+    /// The rank as PyTorch counts it.
+    pub fn ndim(self) -> usize {
+        self.meta.map_or(0, |meta| meta.sizes.len())
+    }
+
+    pub fn fixed_size(self, axis: usize) -> Option<i64> {
+        self.meta?.sizes.get(axis)?.fixed()
+    }
+
+    /// The value `id`, which holds this result.
+    pub fn held_by(self, emitter: &'a Emitter, id: ValueId) -> Value<'a> {
+        let Self { dtype, complex, meta, .. } = self;
+        Value { emitter, id, dtype, rank: self.ndim() + usize::from(complex), complex, meta }
+    }
+}
+
+/// A value with no lifetime, so that a [`Call`] can hold it and still be covariant.
+type Stored = (ValueId, DType, usize);
+
+pub(crate) type Call<'a> = &'a CallSite<'a>;
+
+pub(crate) struct CallSite<'a> {
+    emitter: &'a Emitter,
+    args: &'a Args<'a>,
     read: Vec<Cell<bool>>,
     /// The name under which the rule is listed, such as `add`.
     pub name: &'a str,
-    pub results: &'c [Output<'a>],
+    pub results: &'a [Output<'a>],
     /// What the first result is computed in.
     pub dtype: DType,
     /// The results after the first.
-    further: RefCell<Vec<ValueId>>,
+    further: RefCell<Vec<Stored>>,
+    /// New contents for arguments, by their positions.
+    updates: RefCell<Vec<(usize, Stored)>>,
+    wavers: Cell<bool>,
 }
 
-impl Deref for Call<'_, '_> {
+impl Deref for CallSite<'_> {
     type Target = Emitter;
 
     fn deref(&self) -> &Emitter {
@@ -107,50 +177,98 @@ impl Deref for Call<'_, '_> {
     }
 }
 
-impl<'c, 'a> Call<'c, 'a> {
-    pub fn new(
-        emitter: &'c Emitter,
-        name: &'a str,
-        args: &'c [(&'a str, Arg<'a>)],
-        results: &'c [Output<'a>],
-        dtype: DType,
-    ) -> Self {
-        let read = vec![Cell::new(false); args.len()];
-        Self { emitter, args, read, name, results, dtype, further: RefCell::default() }
-    }
+/// What a rule gave.
+#[derive(Default)]
+pub(crate) struct Outcome<'a> {
+    /// It leaves out later results that are not computed.
+    pub results: Vec<Value<'a>>,
+    /// New contents for arguments, by their positions.
+    pub updates: Vec<(usize, Value<'a>)>,
+    /// Whether a result's rank may turn out to be less than the archive says.
+    pub wavers: bool,
+}
 
-    /// All results. An argument that the rule did not look at is refused.
-    pub fn finish(self, first: ValueId) -> Result<Vec<ValueId>> {
-        for ((name, arg), read) in self.args.iter().zip(&self.read) {
-            if !read.get() && !IMMATERIAL.contains(name) && !matches!(arg, Arg::None) {
-                return Err(unsupported!("it has the argument {name:?}"));
-            }
+pub(crate) type Spell = fn(Call) -> Result<Value>;
+
+/// Runs a rule. An argument that it did not look at is refused.
+pub(crate) fn spell<'a>(
+    emitter: &'a Emitter,
+    (name, rule): (&str, Spell),
+    args: &Args,
+    results: &[Output],
+    dtype: DType,
+) -> Result<Outcome<'a>> {
+    let (read, (further, updates, wavers)) =
+        (vec![Cell::new(false); args.len()], Default::default());
+    let call = CallSite { emitter, args, read, name, results, dtype, further, updates, wavers };
+    let first = store(rule(&call)?);
+    for ((name, arg), read) in args.iter().zip(&call.read) {
+        if !read.get() && !IMMATERIAL.contains(name) && !matches!(arg, Arg::None) {
+            return Err(unsupported!("it has the argument {name:?}"));
         }
-        Ok([vec![first], self.further.into_inner()].concat())
     }
+    let restore = |(id, dtype, rank)| Value::new(emitter, id, dtype, rank);
+    Ok(Outcome {
+        results: [first].into_iter().chain(call.further.take()).map(restore).collect(),
+        updates: call.updates.take().into_iter().map(|(arg, new)| (arg, restore(new))).collect(),
+        wavers: call.wavers.get(),
+    })
+}
 
+fn store(value: Value) -> Stored {
+    (value.id, value.dtype, value.rank)
+}
+
+impl<'a> CallSite<'a> {
     /// Gives several results; the rule returns what this does.
-    pub fn all(&self, results: impl IntoIterator<Item = ValueId>) -> Result<ValueId> {
+    pub fn all(&self, results: impl IntoIterator<Item = Value<'a>>) -> Result<Value<'a>> {
         let mut results = results.into_iter();
         let first = results.next().ok_or_else(|| invalid!("expected a result, found none"))?;
-        self.further.replace(results.collect());
+        self.further.replace(results.map(store).collect());
         Ok(first)
     }
 
-    /// Whether the program reads this result. PyTorch marks the others in their names.
+    /// Writes to an argument other than the one that an in-place operator returns.
+    pub fn update(&self, name: &str, new: Value) {
+        self.updates
+            .borrow_mut()
+            .extend(self.position(name).map(|position| (position, store(new))));
+    }
+
+    /// Says that the result's rank may turn out to be less than the archive says.
+    pub fn waver(&self) {
+        self.wavers.set(true);
+    }
+
+    /// Whether the program reads this result.
     pub fn wants(&self, index: usize) -> bool {
-        self.results.get(index).is_some_and(|result| !result.name.contains("_unused_"))
+        self.results.get(index).is_some_and(|result| result.wanted)
     }
 
     pub fn result_rank(&self) -> usize {
-        self.results.first().and_then(|result| result.meta).map_or(0, |meta| meta.sizes.len())
+        self.results.first().map_or(0, |result| result.ndim())
     }
 
-    /// `None` if it is absent or Python's `None`. Where none is called `self`, that name means the
-    /// first argument.
-    pub fn arg(&self, name: &str) -> Option<&'c Arg<'a>> {
+    /// The first result's own dtype, where [`Self::dtype`] may be wider.
+    pub fn result_dtype(&self) -> DType {
+        self.results.first().map_or(self.dtype, |result| result.dtype)
+    }
+
+    /// A size of the first result: the archive's if that is fixed, or else `computed`.
+    pub fn result_size(&self, axis: usize, computed: impl FnOnce() -> Int<'a>) -> Int<'a> {
+        let fixed = self.results.first().and_then(|result| result.fixed_size(axis));
+        fixed.map_or_else(computed, Int::Fixed)
+    }
+
+    /// Where no argument is called `self`, that name means the first.
+    fn position(&self, name: &str) -> Option<usize> {
         let position = self.args.iter().position(|(other, _)| *other == name);
-        let position = position.or((name == "self" && !self.args.is_empty()).then_some(0))?;
+        position.or((name == "self" && !self.args.is_empty()).then_some(0))
+    }
+
+    /// `None` if it is absent or Python's `None`.
+    pub fn arg(&self, name: &str) -> Option<&'a Arg<'a>> {
+        let position = self.position(name)?;
         self.read[position].set(true);
         Some(&self.args[position].1).filter(|arg| !matches!(arg, Arg::None))
     }
@@ -173,7 +291,7 @@ impl<'c, 'a> Call<'c, 'a> {
         &self,
         name: &str,
         expected: &str,
-        convert: impl Fn(&'c Arg<'a>) -> Option<T>,
+        convert: impl Fn(&'a Arg<'a>) -> Option<T>,
     ) -> Result<Option<T>> {
         let wrong = || unsupported!("the argument {name:?} is something other than {expected}");
         self.arg(name).map(|arg| convert(arg).ok_or_else(wrong)).transpose()
@@ -183,62 +301,76 @@ impl<'c, 'a> Call<'c, 'a> {
         &self,
         name: &str,
         expected: &str,
-        convert: impl Fn(&'c Arg<'a>) -> Option<T>,
+        convert: impl Fn(&'a Arg<'a>) -> Option<T>,
     ) -> Result<Vec<T>> {
         let items = self.typed(name, expected, |arg| arg.items().iter().map(&convert).collect())?;
         Ok(items.unwrap_or_default())
     }
 
-    pub fn input(&self) -> Result<Operand<'a>> {
+    /// The first argument, as it is.
+    pub fn input(&self) -> Result<Value<'a>> {
         self.tensor("self")
     }
 
-    pub fn tensor(&self, name: &str) -> Result<Operand<'a>> {
-        self.typed(name, "a tensor", Arg::operand)?.ok_or_else(|| missing(name))
+    pub fn tensor(&self, name: &str) -> Result<Value<'a>> {
+        self.typed(name, "a tensor", Arg::value)?.ok_or_else(|| missing(name))
     }
 
-    pub fn tensors(&self, name: &str) -> Result<Vec<Operand<'a>>> {
-        self.each(name, "a list of tensors", Arg::operand)
+    pub fn tensors(&self, name: &str) -> Result<Vec<Value<'a>>> {
+        self.each(name, "a list of tensors", Arg::value)
     }
 
     /// A tensor or a number, converted to `dtype`.
-    pub fn get_as(&self, name: &str, dtype: DType) -> Result<ValueId> {
-        let convert = |arg: &Arg| match arg {
-            Arg::Value(x) => Some(self.cast(x.id, x.dtype, dtype)),
-            Arg::Int(value) => Some(self.constant(Tensor::scalar(*value).cast(dtype))),
-            other => Some(self.number(other.float()?, dtype)),
-        };
-        self.typed(name, "a tensor or a real number", convert)?.ok_or_else(|| missing(name))
+    pub fn get_as(&self, name: &str, dtype: DType) -> Result<Value<'a>> {
+        let convert = |arg: &Arg<'a>| arg.convert(self.emitter, dtype);
+        self.typed(name, "a tensor or a number", convert)?.ok_or_else(|| missing(name))
     }
 
-    /// A tensor or a number, converted to the type of the result.
-    pub fn get(&self, name: &str) -> Result<ValueId> {
+    /// A tensor or a number, converted to the type that the rule computes in.
+    pub fn get(&self, name: &str) -> Result<Value<'a>> {
         self.get_as(name, self.dtype)
     }
 
-    pub fn x(&self) -> Result<ValueId> {
+    /// A list of tensors or numbers, converted likewise.
+    pub fn get_all(&self, name: &str) -> Result<Vec<Value<'a>>> {
+        self.each(name, "tensors or numbers", |arg| arg.convert(self.emitter, self.dtype))
+    }
+
+    /// The first argument, converted likewise.
+    pub fn x(&self) -> Result<Value<'a>> {
         self.get("self")
     }
 
-    pub fn get_or(&self, name: &str, default: f64) -> Result<ValueId> {
-        if self.has(name) { self.get(name) } else { Ok(self.real(default)) }
+    pub fn get_or(&self, name: &str, default: f64) -> Result<Value<'a>> {
+        Ok(self.optional(name)?.unwrap_or_else(|| self.real(default)))
     }
 
-    pub fn optional(&self, name: &str) -> Result<ValueId> {
-        if self.has(name) { self.get(name) } else { Ok(OMITTED) }
+    pub fn optional(&self, name: &str) -> Result<Option<Value<'a>>> {
+        self.has(name).then(|| self.get(name)).transpose()
     }
 
-    /// A constant of the type of the result.
-    pub fn real(&self, value: f64) -> ValueId {
-        self.number(value, self.dtype)
+    /// Two arguments, in the type in which PyTorch combines them.
+    pub fn promoted(&self, a: &str, b: &str) -> Result<[Value<'a>; 2]> {
+        let dtype = promote(self.arg(a).into_iter().chain(self.arg(b))).unwrap_or(self.dtype);
+        Ok([self.get_as(a, dtype)?, self.get_as(b, dtype)?])
+    }
+
+    /// A constant of the type that the rule computes in.
+    pub fn real(&self, value: f64) -> Value<'a> {
+        self.emitter.number(value, self.dtype)
     }
 
     /// `x` times the argument `name`, whose default is 1.
-    pub fn scaled(&self, x: ValueId, name: &str) -> Result<ValueId> {
+    pub fn scaled(&self, x: Value<'a>, name: &str) -> Result<Value<'a>> {
         match self.arg(name).map(Arg::float) {
             None | Some(Some(1.0)) => Ok(x),
-            _ => Ok(self.op("Mul", [x, self.get(name)?])),
+            _ => Ok(x * self.get(name)?),
         }
+    }
+
+    /// `x` plus the argument `name`, if that is given.
+    pub fn shifted(&self, x: Value<'a>, name: &str) -> Result<Value<'a>> {
+        Ok(self.optional(name)?.map_or(x, |addend| x + addend))
     }
 
     pub fn flag(&self, name: &str, default: bool) -> Result<bool> {
@@ -259,79 +391,68 @@ impl<'c, 'a> Call<'c, 'a> {
     }
 
     pub fn fixed(&self, name: &str, default: i64) -> Result<i64> {
-        Ok(self.typed(name, "a fixed integer", Arg::fixed)?.unwrap_or(default))
+        Ok(self.maybe_fixed(name)?.unwrap_or(default))
+    }
+
+    pub fn maybe_fixed(&self, name: &str) -> Result<Option<i64>> {
+        self.typed(name, "a fixed integer", Arg::fixed)
     }
 
     pub fn fixed_list(&self, name: &str) -> Result<Vec<i64>> {
         self.each(name, "a list of fixed integers", Arg::fixed)
     }
 
-    pub fn int(&self, name: &str) -> Result<Int> {
+    /// A list in which one number stands for all axes, and none for `default`.
+    pub fn per_axis(&self, name: &str, axes: usize, default: i64) -> Result<Vec<i64>> {
+        match *self.fixed_list(name)? {
+            [] => Ok(vec![default; axes]),
+            [value] => Ok(vec![value; axes]),
+            ref values if values.len() == axes => Ok(values.to_vec()),
+            ref values => Err(invalid!("expected {axes} numbers in {name:?}, found {values:?}")),
+        }
+    }
+
+    pub fn integer(&self, name: &str) -> Result<Int<'a>> {
         self.typed(name, "an integer", Arg::int)?.ok_or_else(|| missing(name))
     }
 
-    pub fn int_or(&self, name: &str, default: i64) -> Result<Int> {
-        if self.has(name) { self.int(name) } else { Ok(default.into()) }
+    pub fn integer_or(&self, name: &str, default: impl Into<Int<'a>>) -> Result<Int<'a>> {
+        if self.has(name) { self.integer(name) } else { Ok(default.into()) }
     }
 
-    pub fn ints(&self, name: &str) -> Result<Vec<Int>> {
+    pub fn integers(&self, name: &str) -> Result<Vec<Int<'a>>> {
         let ints = self.each(name, "a list of integers", Arg::int)?;
         self.charge(ints.len() / 8)?;
         Ok(ints)
     }
 
     /// A list with one integer for each axis of some tensor.
-    pub fn shape(&self, name: &str) -> Result<Vec<Int>> {
+    pub fn shape(&self, name: &str) -> Result<Vec<Int<'a>>> {
         self.arg(name).ok_or_else(|| missing(name))?;
-        let shape = self.ints(name)?;
+        let shape = self.integers(name)?;
         LimitError::check("rank", self.limits.rank, shape.len())?;
         Ok(shape)
     }
 
     /// An axis of the first argument.
     pub fn axis(&self, name: &str, default: i64) -> Result<usize> {
-        axis(self.fixed(name, default)?, self.input()?.rank())
+        axis(self.fixed(name, default)?, self.input()?.ndim())
     }
 
     /// Axes of the first argument.
     pub fn axis_list(&self, name: &str) -> Result<Vec<usize>> {
-        let (dims, rank) = (self.fixed_list(name)?, self.input()?.rank());
+        self.axes_among(name, self.input()?.ndim())
+    }
+
+    pub fn axes_among(&self, name: &str, rank: usize) -> Result<Vec<usize>> {
+        let dims = self.fixed_list(name)?;
         LimitError::check("rank", self.limits.rank, dims.len())?;
         dims.iter().map(|&dim| axis(dim, rank)).collect()
     }
 
-    /// The type in which PyTorch combines two arguments.
-    pub fn promoted(&self, a: &str, b: &str) -> Result<DType> {
-        // A number yields to a tensor of rank 0, and that to any other, within a category.
-        let ranked = |arg: &Arg| match arg {
-            Arg::Value(x) => Some((u8::from(x.meta.is_some()) + u8::from(x.rank() > 0), x.dtype)),
-            Arg::Bool(_) => Some((0, DType::Bool)),
-            Arg::Int(_) => Some((0, DType::I64)),
-            Arg::Float(_) => Some((0, DType::F64)),
-            _ => None,
-        };
-        let get =
-            |name| self.typed(name, "a tensor or a number", ranked)?.ok_or_else(|| missing(name));
-        let (a, b) = (get(a)?, get(b)?);
-        let ((weak_level, weak), (strong_level, strong)) = (a.min(b), a.max(b));
-        Ok(match category(weak).cmp(&category(strong)) {
-            _ if weak_level == strong_level => promote(weak, strong),
-            std::cmp::Ordering::Greater if weak_level == 0 && weak.is_float() => DType::F32,
-            std::cmp::Ordering::Greater => weak,
-            _ => strong,
-        })
-    }
-}
-
-fn category(dtype: DType) -> u8 {
-    u8::from(dtype != DType::Bool) + u8::from(dtype.is_float())
-}
-
-fn promote(a: DType, b: DType) -> DType {
-    match (a.min(b), a.max(b)) {
-        (DType::U8, DType::I8) => DType::I16,
-        (DType::F16, DType::BF16) => DType::F32,
-        (_, wider) => wider,
+    /// The digit in a name such as `max_pool2d`.
+    pub fn spatial(&self) -> usize {
+        self.name.chars().find_map(|letter| letter.to_digit(10)).unwrap_or(0) as usize
     }
 }
 

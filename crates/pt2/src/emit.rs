@@ -2,65 +2,32 @@
 
 use std::cell::{Cell, RefCell};
 
-use pellucid_source::{Attribute, Builder, Handle, LimitError, Limits, Node, ValueId};
+use pellucid_source::{Attribute, Builder, Graph, Handle, LimitError, Limits, Node, ValueId};
 use pellucid_tensor::{DType, Tensor};
 
 use crate::error::Result;
-use crate::schema::{SymInt, TensorMeta};
+use crate::value::{Int, Term, Value};
 
+/// As old as will do, so that other engines read a model that is cut out of a program.
 const OPSET: u32 = 23;
-
-/// Stands among a node's inputs for an optional one that is left out.
-pub(crate) const OMITTED: ValueId = ValueId(u32::MAX);
+const LATER_OPSET: u32 = 29;
+const LATER_OPERATORS: &[&str] = &["BitCast", "CumProd", "Expm1", "Log1p", "LogCumSumExp"];
 
 pub(crate) type Attributes<'a> = &'a [(&'a str, Attribute)];
-
-/// An integer that is fixed, or a value of type `i64` and rank 0.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Int {
-    Fixed(i64),
-    Value(ValueId),
-}
-
-impl From<i64> for Int {
-    fn from(value: i64) -> Self {
-        Self::Fixed(value)
-    }
-}
-
-/// A value, with what the archive says about it.
-#[derive(Clone, Copy)]
-pub(crate) struct Operand<'a> {
-    pub id: ValueId,
-    pub dtype: DType,
-    /// `None` for a Python number that is known only at run time.
-    pub meta: Option<&'a TensorMeta>,
-}
-
-impl<'a> Operand<'a> {
-    pub fn shape(self) -> &'a [SymInt] {
-        self.meta.map_or(&[], |meta| &meta.sizes)
-    }
-
-    pub fn rank(self) -> usize {
-        self.shape().len()
-    }
-
-    pub fn fixed_size(self, axis: usize) -> Option<i64> {
-        self.shape().get(axis)?.fixed()
-    }
-}
 
 pub(crate) struct Emitter {
     /// Its open graph holds the expansion so far.
     pub builder: RefCell<Builder>,
     pub limits: Limits,
+    /// That of the exported node which is being spelled out.
+    handle: Cell<Handle>,
     count: Cell<usize>,
 }
 
 impl Emitter {
     pub fn new(limits: &Limits) -> Self {
-        Self { builder: RefCell::new(Builder::new(OPSET)), limits: *limits, count: Cell::new(0) }
+        let builder = RefCell::new(Builder::new(OPSET));
+        Self { builder, limits: *limits, handle: Cell::new(Handle(0)), count: Cell::new(0) }
     }
 
     /// Counts nodes against the limit, beside those that were emitted.
@@ -69,200 +36,169 @@ impl Emitter {
         Ok(LimitError::check("nodes", self.limits.nodes.min(1 << 28), self.count.get())?)
     }
 
-    pub fn take(&self, handle: Handle) -> Vec<Node> {
-        self.builder.borrow_mut().take_expansion(handle)
-    }
-
-    /// Makes `id` an output of the expansion under `name`, copying it if it cannot be one itself.
-    /// `first` is the first id that the expansion made.
-    pub fn publish(&self, id: ValueId, name: &str, first: ValueId) -> ValueId {
-        let taken = {
-            let value = &self.builder.borrow().model[id];
-            id < first || value.constant.is_some() || !value.name.is_empty()
-        };
-        let id = if taken { self.op("Identity", [id]) } else { id };
-        name.clone_into(&mut self.builder.borrow_mut().model.values[id.0 as usize].name);
-        id
-    }
-
-    pub fn next_id(&self) -> ValueId {
+    /// Starts the expansion of a node, and gives the first id that it will make.
+    pub fn begin(&self, handle: Handle) -> ValueId {
+        self.handle.set(handle);
         ValueId(self.builder.borrow().model.values.len() as u32)
     }
 
-    pub fn value(&self, name: &str, constant: Option<Tensor>) -> ValueId {
-        self.builder.borrow_mut().value(name, constant)
+    pub fn take(&self) -> Vec<Node> {
+        self.builder.borrow_mut().take_expansion(self.handle.get())
     }
 
-    pub fn node(&self, op: &str, inputs: &[ValueId], with: Attributes, outputs: &[ValueId]) {
+    /// Makes `value` an output of the expansion under `name`, copying it if it cannot be one
+    /// itself. `first` is the first id that the expansion made.
+    pub fn publish<'a>(&'a self, value: Value<'a>, name: &str, first: ValueId) -> Value<'a> {
+        let taken = {
+            let known = &self.builder.borrow().model[value.id];
+            value.id < first || known.constant.is_some() || !known.name.is_empty()
+        };
+        let id = if taken { value.map("Identity").id } else { value.id };
+        name.clone_into(&mut self.builder.borrow_mut().model.values[id.0 as usize].name);
+        Value { id, ..value }
+    }
+
+    /// A value that a node or a graph is yet to define.
+    pub fn fresh(&self, dtype: DType, rank: usize) -> Value<'_> {
+        Value::new(self, self.builder.borrow_mut().value("", None), dtype, rank)
+    }
+
+    /// `op` has its domain before a dot, unless that is the default one.
+    pub fn node(&self, op: &str, inputs: &[Option<Value>], with: Attributes, outputs: &[Value]) {
+        let (domain, op) = op.rsplit_once('.').unwrap_or(("", op));
+        let inputs = inputs.iter().map(|input| input.map(|input| input.id));
+        let outputs = Vec::from_iter(outputs.iter().map(|output| output.id));
         let mut builder = self.builder.borrow_mut();
-        let node =
-            builder.node(op, inputs.iter().map(|&id| (id != OMITTED).then_some(id)), outputs);
+        let node = builder.node(op, inputs, &outputs);
         node.attributes.0.extend(with.iter().map(|(name, value)| ((*name).into(), value.clone())));
+        if !domain.is_empty() {
+            (node.domain, node.opset) = (domain.to_owned(), 1);
+        } else if LATER_OPERATORS.contains(&op) {
+            node.opset = LATER_OPSET;
+        }
         self.count.set(self.count.get().saturating_add(1));
     }
 
-    pub fn outputs<const N: usize>(
-        &self,
-        op: &str,
-        inputs: impl AsRef<[ValueId]>,
-        with: Attributes,
-    ) -> [ValueId; N] {
-        let outputs = std::array::from_fn(|_| self.value("", None));
-        self.node(op, inputs.as_ref(), with, &outputs);
-        outputs
+    /// A subgraph of what `build` emits, whose outputs it gives.
+    pub fn graph<'a>(
+        &'a self,
+        inputs: &[Value],
+        build: impl FnOnce() -> Vec<Value<'a>>,
+    ) -> (Graph, Vec<Value<'a>>) {
+        let outer = self.builder.borrow_mut().open();
+        let outputs = build();
+        let nodes = self.take();
+        self.builder.borrow_mut().close(outer);
+        let ports = |values: &[Value]| values.iter().map(|value| value.port("")).collect();
+        (Graph { inputs: ports(inputs), nodes, outputs: ports(&outputs) }, outputs)
     }
 
-    pub fn op_with(&self, op: &str, inputs: impl AsRef<[ValueId]>, with: Attributes) -> ValueId {
-        self.outputs::<1>(op, inputs, with)[0]
+    /// `build(condition)`, for a condition that the run decides.
+    pub fn branch<'a>(&'a self, condition: Value, build: impl Fn(bool) -> Value<'a>) -> Value<'a> {
+        let [(yes, _), (no, like)] =
+            [true, false].map(|side| self.graph(&[], || vec![build(side)]));
+        let result = self.fresh(like[0].dtype, like[0].rank);
+        self.if_node(condition, [yes, no], &[result]);
+        result
     }
 
-    pub fn op(&self, op: &str, inputs: impl AsRef<[ValueId]>) -> ValueId {
-        self.op_with(op, inputs, &[])
+    pub fn if_node(&self, condition: Value, [yes, no]: [Graph; 2], results: &[Value]) {
+        let with = [("then_branch", Attribute::Graph(yes)), ("else_branch", Attribute::Graph(no))];
+        self.node("If", &[Some(condition)], &with, results);
     }
 
-    pub fn along(&self, op: &str, inputs: impl AsRef<[ValueId]>, axis: usize) -> ValueId {
-        self.op_with(op, inputs, &[("axis", (axis as i64).into())])
+    /// Replaces the carried values by what `step` gives, at least once, and until the condition
+    /// that it also gives is false.
+    pub fn repeat<'a, const N: usize>(
+        &'a self,
+        carried: [Value<'a>; N],
+        step: impl FnOnce([Value<'a>; N]) -> (Value<'a>, [Value<'a>; N]),
+    ) -> [Value<'a>; N] {
+        let alike = || carried.map(|value| self.fresh(value.dtype, value.rank));
+        let (inner, results) = (alike(), alike());
+        let (body, _) = self.graph(&self.loop_inputs(&inner), || {
+            let (again, next) = step(inner);
+            [&[again], &next[..]].concat()
+        });
+        self.loop_node(body, &carried, &results);
+        results
     }
 
-    pub fn constant(&self, tensor: Tensor) -> ValueId {
-        self.value("", Some(tensor))
+    /// The inputs of a loop's body: the iteration, the condition, and the carried values.
+    pub fn loop_inputs<'a>(&'a self, carried: &[Value<'a>]) -> Vec<Value<'a>> {
+        [&[self.fresh(DType::I64, 0), self.fresh(DType::Bool, 0)], carried].concat()
     }
 
-    pub fn number(&self, value: f64, dtype: DType) -> ValueId {
-        self.constant(Tensor::scalar(value).cast(dtype))
+    pub fn loop_node(&self, body: Graph, carried: &[Value], results: &[Value]) {
+        let mut inputs = vec![None, Some(self.number(1, DType::Bool))];
+        inputs.extend(carried.iter().copied().map(Some));
+        self.node("Loop", &inputs, &[("body", Attribute::Graph(body))], results);
     }
 
-    pub fn cast(&self, x: ValueId, from: DType, to: DType) -> ValueId {
-        if from == to { x } else { self.op_with("Cast", [x], &[("to", to.onnx_code().into())]) }
+    /// Ends the run unless all of `condition` is true. The error says "expected `what` to hold".
+    pub fn assert(&self, what: &str, condition: Value) {
+        let all = condition.cast(DType::Bool).reduce_all("ReduceMin");
+        self.node("torch.Assert", &[Some(all)], &[("what", what.into())], &[]);
     }
 
-    pub fn scalar(&self, int: impl Into<Int>) -> ValueId {
-        match int.into() {
-            Int::Fixed(value) => self.constant(Tensor::scalar(value)),
-            Int::Value(id) => id,
+    /// Ends the run unless an integer lies within these bounds.
+    pub fn assert_within(&self, what: &str, int: Int, min: Option<i64>, max: Option<i64>) {
+        let bounds = [("min", min), ("max", max)].map(|(name, bound)| Some((name, bound?.into())));
+        let mut with = Vec::from_iter(bounds.into_iter().flatten());
+        if !with.is_empty() {
+            with.push(("what", what.into()));
+            self.node("torch.Assert", &[Some(self.int(int))], &with, &[]);
         }
+    }
+
+    pub fn constant(&self, tensor: Tensor) -> Value<'_> {
+        let (dtype, rank) = (tensor.dtype(), tensor.shape().len());
+        Value::new(self, self.builder.borrow_mut().value("", Some(tensor)), dtype, rank)
+    }
+
+    pub fn number<'a>(&'a self, number: impl Term<'a>, dtype: DType) -> Value<'a> {
+        number.value(self, dtype)
+    }
+
+    pub fn int<'a>(&'a self, int: impl Term<'a>) -> Value<'a> {
+        int.value(self, DType::I64)
     }
 
     /// A tensor of rank 1.
-    pub fn list(&self, ints: &[Int]) -> ValueId {
-        let fixed = |int: &Int| if let Int::Fixed(value) = int { Some(*value) } else { None };
-        if let Some(values) = ints.iter().map(fixed).collect() {
+    pub fn list<'a>(&'a self, ints: &[Int<'a>]) -> Value<'a> {
+        if let Some(values) = ints.iter().map(|int| int.fixed()).collect() {
             return self.constant(Tensor::vector::<i64>(values));
         }
-        let part = |&int: &Int| match int {
+        let part = |&int: &Int<'a>| match int {
             Int::Fixed(_) => self.list(&[int]),
-            Int::Value(id) => self.unsqueeze(id, &[0]),
+            Int::Value(value) => value.unsqueeze(0),
         };
-        self.concat(&ints.iter().map(part).collect::<Vec<_>>(), 0)
+        self.concat(&Vec::from_iter(ints.iter().map(part)), 0)
     }
 
-    pub fn axes(&self, axes: &[usize]) -> ValueId {
+    pub fn axes(&self, axes: &[usize]) -> Value<'_> {
         self.constant(Tensor::vector(axes.iter().map(|&axis| axis as i64).collect()))
     }
 
-    /// `op` is Add, Sub, Mul or Div.
-    pub fn arithmetic(&self, op: &str, a: impl Into<Int>, b: impl Into<Int>) -> Int {
-        let (a, b) = (a.into(), b.into());
-        let folded = match (op, a, b) {
-            ("Add", Int::Fixed(a), Int::Fixed(b)) => a.checked_add(b),
-            ("Sub", Int::Fixed(a), Int::Fixed(b)) => a.checked_sub(b),
-            ("Mul", Int::Fixed(a), Int::Fixed(b)) => a.checked_mul(b),
-            ("Div", Int::Fixed(a), Int::Fixed(b)) => a.checked_div(b),
-            ("Add", Int::Fixed(0), other) | ("Mul", Int::Fixed(1), other) => return other,
-            _ => None,
-        };
-        folded.map_or_else(|| Int::Value(self.op(op, [self.scalar(a), self.scalar(b)])), Int::Fixed)
-    }
-
-    pub fn product(&self, ints: &[Int]) -> Int {
-        ints.iter().fold(1.into(), |product, &int| self.arithmetic("Mul", product, int))
-    }
-
-    pub fn shape_of(&self, x: ValueId) -> ValueId {
-        self.op("Shape", [x])
-    }
-
-    pub fn measure(&self, x: ValueId, axis: usize) -> Int {
-        Int::Value(self.select(self.shape_of(x), 0, axis as i64))
-    }
-
-    pub fn size(&self, x: Operand, axis: usize) -> Int {
-        x.fixed_size(axis).map_or_else(|| self.measure(x.id, axis), Int::Fixed)
-    }
-
-    pub fn sizes(&self, x: Operand) -> Vec<Int> {
-        (0..x.rank()).map(|axis| self.size(x, axis)).collect()
+    pub fn range<'a>(&'a self, [start, end, step]: [Int<'a>; 3]) -> Value<'a> {
+        self.int(start).op("Range", &[self.int(end), self.int(step)], &[]).with_rank(1)
     }
 
     /// `0, 1, ...` up to `count`.
-    pub fn iota(&self, count: Int) -> ValueId {
-        self.op("Range", [self.scalar(0), self.scalar(count), self.scalar(1)])
+    pub fn iota<'a>(&'a self, count: impl Into<Int<'a>>) -> Value<'a> {
+        self.range([0.into(), count.into(), 1.into()])
     }
 
-    pub fn reshape_to(&self, x: ValueId, shape: ValueId) -> ValueId {
-        self.op_with("Reshape", [x, shape], &[("allowzero", 1.into())])
-    }
-
-    pub fn reshape(&self, x: ValueId, shape: &[Int]) -> ValueId {
-        self.reshape_to(x, self.list(shape))
-    }
-
-    pub fn flatten(&self, x: ValueId) -> ValueId {
-        self.op("Reshape", [x, self.list(&[(-1).into()])])
-    }
-
-    pub fn expand(&self, x: ValueId, shape: &[Int]) -> ValueId {
-        self.op("Expand", [x, self.list(shape)])
-    }
-
-    pub fn expand_like(&self, x: ValueId, other: ValueId) -> ValueId {
-        self.op("Expand", [x, self.shape_of(other)])
-    }
-
-    pub fn unsqueeze(&self, x: ValueId, axes: &[usize]) -> ValueId {
-        if axes.is_empty() { x } else { self.op("Unsqueeze", [x, self.axes(axes)]) }
-    }
-
-    pub fn squeeze(&self, x: ValueId, axes: &[usize]) -> ValueId {
-        if axes.is_empty() { x } else { self.op("Squeeze", [x, self.axes(axes)]) }
-    }
-
-    pub fn transpose(&self, x: ValueId, order: &[usize]) -> ValueId {
-        if order.iter().copied().eq(0..order.len()) {
-            return x;
+    /// The parts have one dtype.
+    pub fn concat<'a>(&'a self, parts: &[Value<'a>], axis: usize) -> Value<'a> {
+        match parts {
+            [] => self.list(&[]),
+            [only] => *only,
+            [first, rest @ ..] => first.along("Concat", rest, axis),
         }
-        let order: Vec<i64> = order.iter().map(|&axis| axis as i64).collect();
-        self.op_with("Transpose", [x], &[("perm", order.into())])
     }
 
-    pub fn concat(&self, parts: &[ValueId], axis: usize) -> ValueId {
-        if let [only] = parts { *only } else { self.along("Concat", parts, axis) }
-    }
-
-    pub fn select(&self, x: ValueId, axis: usize, index: impl Into<Int>) -> ValueId {
-        self.along("Gather", [x, self.scalar(index)], axis)
-    }
-
-    pub fn slice(
-        &self,
-        x: ValueId,
-        axis: usize,
-        start: impl Into<Int>,
-        end: impl Into<Int>,
-    ) -> ValueId {
-        self.stepped(x, axis, [start.into(), end.into(), 1.into()])
-    }
-
-    pub fn stepped(&self, x: ValueId, axis: usize, start_end_step: [Int; 3]) -> ValueId {
-        let [start, end, step] = start_end_step.map(|int| self.list(&[int]));
-        self.op("Slice", [x, start, end, self.axes(&[axis]), step])
-    }
-
-    /// Reduces nothing if there are no `axes`.
-    pub fn reduce(&self, op: &str, x: ValueId, axes: &[usize], keep: bool) -> ValueId {
-        match axes {
-            [] => x,
-            _ => self.op_with(op, [x, self.axes(axes)], &[("keepdims", keep.into())]),
-        }
+    pub fn stack<'a>(&'a self, parts: &[Value<'a>], axis: usize) -> Value<'a> {
+        self.concat(&Vec::from_iter(parts.iter().map(|part| part.unsqueeze(axis))), axis)
     }
 }

@@ -8,10 +8,16 @@ mod alias;
 mod archive;
 mod aten;
 mod call;
+mod control;
 mod emit;
+mod guards;
 mod import;
+mod pickle;
+mod python;
+mod reader;
 mod schema;
 mod sympy;
+mod value;
 
 use std::path::Path;
 
@@ -37,6 +43,6 @@ pub fn load(path: &Path, limits: &Limits) -> Result<Model, Error> {
 pub fn load_bytes(bytes: SharedBytes, limits: &Limits) -> Result<Model, Error> {
     check_reads(|| {
         let (program, weights) = archive::open(bytes, limits)?;
-        import::model(&program.graph_module, weights, limits)
+        import::model(&program, weights, limits)
     })
 }

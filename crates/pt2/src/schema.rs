@@ -1,8 +1,8 @@
 //! The JSON documents of an archive, with only the fields that are used.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use pellucid_tensor::DType;
+use pellucid_tensor::{DType, Tensor};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -22,6 +22,18 @@ pub struct Version {
 #[derive(Deserialize)]
 pub struct Program {
     pub graph_module: GraphModule,
+    /// By Python expressions of the symbols, such as `2*s0 + 1`.
+    #[serde(default)]
+    pub range_constraints: BTreeMap<String, Range>,
+    /// Python expressions of the inputs, which tracing took to be true.
+    #[serde(default)]
+    pub guards_code: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Range {
+    pub min_val: Option<i64>,
+    pub max_val: Option<i64>,
 }
 
 #[derive(Deserialize)]
@@ -46,6 +58,17 @@ pub struct Node {
     pub outputs: Vec<Argument>,
     #[serde(default)]
     pub metadata: Metadata,
+}
+
+impl Node {
+    /// Such as `aten.add.Tensor`.
+    pub fn op(&self) -> &str {
+        self.target.strip_prefix("torch.ops.").unwrap_or(&self.target)
+    }
+
+    pub fn arguments(&self) -> Vec<&Argument> {
+        self.inputs.iter().map(|input| &input.arg).collect()
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -86,15 +109,74 @@ pub enum Argument {
     AsSymFloat(Symbolic),
     AsSymFloats(Vec<Symbolic>),
     AsSymBool(Symbolic),
+    AsSymBools(Vec<Symbolic>),
     AsOptionalTensor(Box<Argument>),
     AsOptionalTensors(Vec<Argument>),
     AsGraph(Box<Subgraph>),
-    #[serde(alias = "as_scalar_type", alias = "as_memory_format", alias = "as_layout")]
-    #[serde(alias = "as_device", alias = "as_strings", alias = "as_sym_bools")]
-    #[serde(alias = "as_custom_obj", alias = "as_operator", alias = "as_complex")]
+    AsScalarType(i64),
+    AsComplex {
+        real: Float,
+        imag: Float,
+    },
+    #[serde(alias = "as_memory_format", alias = "as_layout", alias = "as_device")]
+    #[serde(alias = "as_strings", alias = "as_custom_obj", alias = "as_operator")]
     #[serde(alias = "as_nested_tensors", alias = "as_int_lists", alias = "as_float_lists")]
     #[serde(alias = "as_string_to_argument")]
     AsOther(IgnoredAny),
+}
+
+/// One of the things that an argument lists.
+pub enum Item<'a> {
+    Tensor(&'a str),
+    /// A Python number that is known only at run time.
+    Number(&'a str, DType),
+    /// A string is its bytes, and anything else that is no number has no elements.
+    Constant(Tensor),
+}
+
+impl<'a> Item<'a> {
+    pub fn name(&self) -> Option<&'a str> {
+        if let Self::Tensor(name) | Self::Number(name, _) = self { Some(name) } else { None }
+    }
+}
+
+impl Argument {
+    pub fn items<'a>(&'a self) -> Vec<Item<'a>> {
+        let symbolic = |item: &'a Symbolic, dtype| match item {
+            Symbolic::AsName(name) => Item::Number(name, dtype),
+            Symbolic::AsInt(value) => Item::Constant(Tensor::scalar(*value)),
+            Symbolic::AsFloat(value) => Item::Constant(Tensor::scalar(value.0)),
+            Symbolic::AsBool(value) => Item::Constant(Tensor::scalar(*value)),
+        };
+        let each =
+            |items: &'a [Symbolic], dtype| items.iter().map(|x| symbolic(x, dtype)).collect();
+        let constant = |tensor| vec![Item::Constant(tensor)];
+        match self {
+            Self::AsTensor(tensor) => vec![Item::Tensor(&tensor.name)],
+            Self::AsTensors(tensors) => tensors.iter().map(|x| Item::Tensor(&x.name)).collect(),
+            Self::AsOptionalTensor(item) => item.items(),
+            Self::AsOptionalTensors(items) => items.iter().flat_map(Self::items).collect(),
+            Self::AsSymInt(item) => vec![symbolic(item, DType::I64)],
+            Self::AsSymFloat(item) => vec![symbolic(item, DType::F64)],
+            Self::AsSymBool(item) => vec![symbolic(item, DType::Bool)],
+            Self::AsSymInts(items) => each(items, DType::I64),
+            Self::AsSymFloats(items) => each(items, DType::F64),
+            Self::AsSymBools(items) => each(items, DType::Bool),
+            Self::AsInts(items) => {
+                items.iter().map(|&x| Item::Constant(Tensor::scalar(x))).collect()
+            }
+            Self::AsInt(value) => constant(Tensor::scalar(*value)),
+            Self::AsFloat(value) => constant(Tensor::scalar(value.0)),
+            Self::AsBool(value) => constant(Tensor::scalar(*value)),
+            Self::AsString(text) => constant(Tensor::vector(text.as_bytes().to_vec())),
+            _ => constant(Tensor::vector(Vec::<f32>::new())),
+        }
+    }
+
+    /// The values that it names.
+    pub fn names(&self) -> Vec<&str> {
+        self.items().iter().filter_map(Item::name).collect()
+    }
 }
 
 #[derive(Deserialize)]
@@ -156,40 +238,81 @@ pub struct TensorMeta {
     pub storage_offset: SymInt,
 }
 
+/// The dtype with this number. That of a complex type is its parts'.
+pub fn scalar_type(number: i64) -> Option<DType> {
+    Some(match number {
+        1 => DType::U8,
+        2 => DType::I8,
+        3 => DType::I16,
+        4 => DType::I32,
+        5 => DType::I64,
+        6 | 9 => DType::F16,
+        7 | 10 => DType::F32,
+        8 | 11 => DType::F64,
+        12 => DType::Bool,
+        13 => DType::BF16,
+        28 => DType::U16,
+        34 => DType::U32,
+        35 => DType::U64,
+        _ => return None,
+    })
+}
+
 impl TensorMeta {
     pub fn dtype(&self, name: &str) -> Result<DType> {
         const STRIDED: i64 = 7;
         if self.layout != STRIDED {
             return Err(unsupported!("{name:?} has a sparse or opaque layout"));
         }
-        Ok(match self.dtype {
-            1 => DType::U8,
-            2 => DType::I8,
-            3 => DType::I16,
-            4 => DType::I32,
-            5 => DType::I64,
-            6 => DType::F16,
-            7 => DType::F32,
-            8 => DType::F64,
-            12 => DType::Bool,
-            13 => DType::BF16,
-            28 => DType::U16,
-            34 => DType::U32,
-            35 => DType::U64,
-            9..=11 => return Err(unsupported!("{name:?} has a complex element type")),
-            29..=33 => return Err(unsupported!("{name:?} has a float8 element type")),
-            other => return Err(unsupported!("{name:?} has the element type number {other}")),
+        scalar_type(self.dtype).ok_or_else(|| match self.dtype {
+            29..=33 => unsupported!("{name:?} has a float8 element type"),
+            other => unsupported!("{name:?} has the element type number {other}"),
         })
+    }
+
+    pub fn is_complex(&self) -> bool {
+        (9..=11).contains(&self.dtype)
+    }
+
+    /// How many elements it had when the program was exported.
+    pub fn example_count(&self) -> Option<i64> {
+        self.sizes.iter().try_fold(1i64, |count, size| count.checked_mul(size.example()?))
+    }
+
+    /// Whether the two read the same places of one storage, in the same shape.
+    pub fn same_elements(&self, other: &Self) -> bool {
+        let mut axes = self.sizes.iter().zip(self.strides.iter().zip(&other.strides));
+        (&self.sizes, &self.storage_offset) == (&other.sizes, &other.storage_offset)
+            && axes.all(|(size, (a, b))| size.fixed() == Some(1) || a == b)
     }
 
     /// Whether PyTorch held it in row-major order; `None` where its sizes depend on data.
     pub fn contiguous(&self) -> Option<bool> {
+        self.dense_in(&Vec::from_iter(0..self.sizes.len()))
+    }
+
+    pub fn channels_last(&self) -> bool {
+        let order = Vec::from_iter([0].into_iter().chain(2..self.sizes.len()).chain([1]));
+        self.dense_in(&order) == Some(true)
+    }
+
+    /// Its axes from the outermost in memory, if it had neither gaps nor overlaps.
+    pub fn dense_order(&self) -> Option<Vec<usize>> {
+        let mut order = Vec::from_iter(0..self.sizes.len());
+        order.sort_by_key(|&axis| {
+            std::cmp::Reverse(self.strides.get(axis).and_then(SymInt::example))
+        });
+        self.dense_in(&order)?.then_some(order)
+    }
+
+    fn dense_in(&self, order: &[usize]) -> Option<bool> {
         let mut expected = 1i64;
-        for (size, stride) in self.sizes.iter().zip(&self.strides).rev() {
-            if size.example()? != 1 && stride.example()? != expected {
+        for &axis in order.iter().rev() {
+            let size = self.sizes.get(axis)?.example()?;
+            if size != 1 && self.strides.get(axis)?.example()? != expected {
                 return Some(false);
             }
-            expected = expected.checked_mul(size.example()?)?;
+            expected = expected.checked_mul(size.max(1))?;
         }
         Some(true)
     }
@@ -198,8 +321,21 @@ impl TensorMeta {
 #[derive(Deserialize)]
 pub struct Signature {
     pub input_specs: Vec<InputSpec>,
-    /// Each has one key, its kind.
-    pub output_specs: Vec<HashMap<String, IgnoredAny>>,
+    pub output_specs: Vec<OutputSpec>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OutputSpec {
+    UserOutput(IgnoredAny),
+    UserInputMutation(IgnoredAny),
+    #[serde(alias = "parameter_mutation")]
+    BufferMutation {
+        #[serde(alias = "buffer_name", alias = "parameter_name")]
+        path: String,
+    },
+    #[serde(alias = "gradient_to_parameter", alias = "gradient_to_user_input", alias = "token")]
+    LossOutput(IgnoredAny),
 }
 
 #[derive(Deserialize)]

@@ -8,17 +8,30 @@ use crate::schema::SymInt;
 const LONGEST_TEXT: usize = 1024;
 
 /// A size of an input or an output. A derived one becomes a symbol with a name such as `2*s0+1`,
-/// since the program never needs to solve it: it asks tensors for their sizes.
+/// since the program asks tensors for their sizes, and only its guards need to solve it.
 pub(crate) fn size(size: &SymInt) -> Dim {
-    let text = match size {
-        SymInt::AsInt(size) => return (*size).into(),
-        SymInt::AsExpr { expr_str, .. } => expr_str,
-    };
-    match (text.len() <= LONGEST_TEXT).then(|| polynomial(text)).flatten() {
-        Some((dim @ Dim::Const(0..), "")) => dim,
-        Some((dim @ Dim::Expr(_), "")) => Symbol::size(&dim.to_string()).into(),
-        _ => Symbol::size(text).into(),
+    match (expression(size), size) {
+        (Some(dim @ Dim::Expr(_)), _) => Symbol::size(&dim.to_string()).into(),
+        (Some(dim @ Dim::Const(0..)), _) => dim,
+        (_, SymInt::AsInt(size)) => (*size).into(),
+        (_, SymInt::AsExpr { expr_str, .. }) => Symbol::size(expr_str).into(),
     }
+}
+
+/// The symbol, the factor and the offset of a size such as `2*s0+1`. Only those can be an input's.
+pub(crate) fn linear(size: &SymInt) -> Option<(String, i64, i64)> {
+    let dim = expression(size)?;
+    let [symbol] = Vec::from_iter(dim.symbols()).try_into().ok()?;
+    let [offset, next] = [0, 1].map(|at| dim.eval(&|_| Some(at)));
+    let (offset, factor) = (offset?, next?.checked_sub(offset?)?);
+    (factor > 0 && dim == Dim::from(symbol.clone()) * factor + offset)
+        .then(|| (symbol.name.to_string(), factor, offset))
+}
+
+fn expression(size: &SymInt) -> Option<Dim> {
+    let SymInt::AsExpr { expr_str: text, .. } = size else { return None };
+    let (dim, rest) = (text.len() <= LONGEST_TEXT).then(|| polynomial(text))??;
+    rest.is_empty().then_some(dim)
 }
 
 /// The expression at the start of `text`, and what follows it.

@@ -6,3 +6,5 @@ pub const ONNX: &str = "";
 pub const ML: &str = "ai.onnx.ml";
 /// ONNX Runtime's own operators.
 pub const MICROSOFT: &str = "com.microsoft";
+/// The nodes of a `.pt2` file, and what spells them out where ONNX has no operator for it.
+pub const TORCH: &str = "torch";

@@ -32,9 +32,9 @@ pub enum ErrorKind {
     /// The file is valid, but uses something that is not implemented.
     #[error("{0}, which is not supported")]
     Unsupported(String),
-    /// The first node of each operator that is not implemented.
-    #[error("unsupported operators: {}", list(.0))]
-    Operators(Vec<NodeRef>),
+    /// The first node of each operator that is not implemented, and a sentence on what may help.
+    #[error("unsupported operators: {}{advice}", list(.nodes))]
+    Operators { nodes: Vec<NodeRef>, advice: String },
     #[error(transparent)]
     Limit(#[from] LimitError),
 }

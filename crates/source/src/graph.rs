@@ -221,6 +221,9 @@ pub struct Model {
     pub ties_named_sizes: bool,
     /// The files that its tensors are slices of, besides its own, by their relative paths.
     pub external_data: BTreeMap<String, SharedBytes>,
+    /// What the model itself keeps from run to run: the position of an output, and that of the
+    /// input which it becomes. Each such input has a default.
+    pub state: Vec<(usize, usize)>,
 }
 
 impl Model {

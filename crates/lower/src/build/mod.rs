@@ -8,6 +8,7 @@ mod control;
 mod known;
 mod movement;
 
+use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
@@ -206,7 +207,7 @@ impl Builder {
     /// Refuses the node now, or the run later, unless the relation holds.
     pub fn check(
         &self,
-        what: &'static str,
+        what: impl Into<Cow<'static, str>>,
         found: impl Into<Dim>,
         relation: Relation,
         expected: impl Into<Dim>,

@@ -9,43 +9,39 @@ pub(super) const RULES: Table = &[
     ("rnn_tanh rnn_relu", |c| recurrent(c, "RNN", &[0])),
     ("lstm_cell", lstm_cell),
     ("gru_cell", gru_cell),
-    ("rnn_tanh_cell", |c| Ok(c.op("Tanh", [c.op("Add", projections(c, c.get("hx")?)?)]))),
-    ("rnn_relu_cell", |c| Ok(c.op("Relu", [c.op("Add", projections(c, c.get("hx")?)?)]))),
+    ("rnn_tanh_cell", |c| projections(c, c.get("hx")?).map(|[new, old]| (new + old).tanh())),
+    ("rnn_relu_cell", |c| projections(c, c.get("hx")?).map(|[new, old]| (new + old).max(0))),
 ];
 
 /// A cell's gates, from its input and from its hidden state.
-fn projections(c: &Call, hidden: ValueId) -> Result<[ValueId; 2]> {
-    let project = |x, weight, bias| -> Result<_> {
-        Ok(c.op_with("Gemm", [x, c.get(weight)?, c.optional(bias)?], &[("transB", 1.into())]))
-    };
+fn projections<'a>(c: Call<'a>, hidden: Value<'a>) -> Result<[Value<'a>; 2]> {
+    let project = |x: Value<'a>, weight, bias| c.shifted(x.matmul(c.get(weight)?.t()), bias);
     Ok([project(c.x()?, "w_ih", "b_ih")?, project(hidden, "w_hh", "b_hh")?])
 }
 
-fn gates<const N: usize>(c: &Call, all: ValueId) -> [ValueId; N] {
-    c.outputs("Split", [all], &[("axis", 1.into()), ("num_outputs", (N as i64).into())])
+fn gates<const N: usize>(all: Value) -> [Value; N] {
+    all.outputs("Split", &[], &[("axis", 1.into()), ("num_outputs", (N as i64).into())])
 }
 
-fn lstm_cell(c: &Call) -> Result<ValueId> {
-    let [hidden, cell] = *c.tensors("hx")? else { return Err(invalid!("expected two states")) };
-    let [admit, keep, candidate, show] = gates(c, c.op("Add", projections(c, hidden.id)?));
-    let gated = |gate, x| c.op("Mul", [c.op("Sigmoid", [gate]), x]);
-    let cell = c.op("Add", [gated(keep, cell.id), gated(admit, c.op("Tanh", [candidate]))]);
-    c.all([gated(show, c.op("Tanh", [cell])), cell])
+fn lstm_cell(c: Call) -> Result<Value> {
+    let [hidden, cell] = *c.get_all("hx")? else { return Err(invalid!("expected two states")) };
+    let [new, old] = projections(c, hidden)?;
+    let [admit, keep, candidate, show] = gates(new + old);
+    let cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh();
+    c.all([show.sigmoid() * cell.tanh(), cell])
 }
 
-fn gru_cell(c: &Call) -> Result<ValueId> {
+fn gru_cell(c: Call) -> Result<Value> {
     let hidden = c.get("hx")?;
-    let [new, old] = projections(c, hidden)?.map(|all| gates::<3>(c, all));
-    let [reset, update] = [0, 1].map(|gate| c.op("Sigmoid", [c.op("Add", [new[gate], old[gate]])]));
-    let candidate = c.op("Tanh", [c.op("Add", [new[2], c.op("Mul", [reset, old[2]])])]);
-    Ok(c.op("Add", [candidate, c.op("Mul", [update, c.op("Sub", [hidden, candidate])])]))
+    let [new, old] = projections(c, hidden)?.map(gates::<3>);
+    let [reset, update] = [0, 1].map(|gate| (new[gate] + old[gate]).sigmoid());
+    let candidate = (new[2] + reset * old[2]).tanh();
+    Ok(candidate + update * (hidden - candidate))
 }
 
-fn recurrent(c: &Call, op: &str, gates: &[i64]) -> Result<ValueId> {
-    let (states, parameters) = (c.tensors("hx")?, c.tensors("params")?);
-    if c.flag("train", false)? & (c.float("dropout", 0.0)? != 0.0) {
-        return Err(unsupported!("it has dropout (call eval() before exporting)"));
-    }
+fn recurrent<'a>(c: Call<'a>, op: &str, gates: &[i64]) -> Result<Value<'a>> {
+    let (states, parameters) = (c.get_all("hx")?, c.get_all("params")?);
+    refuse_training(c.flag("train", false)? & (c.float("dropout", 0.0)? != 0.0))?;
     let directions = 1 + usize::from(c.flag("bidirectional", false)?);
     let per_direction = if c.flag("has_biases", true)? { 4 } else { 2 };
     let layers = parameters.chunks_exact(directions * per_direction);
@@ -55,7 +51,7 @@ fn recurrent(c: &Call, op: &str, gates: &[i64]) -> Result<ValueId> {
         && states.len() == 1 + usize::from(op == "LSTM")
         && states.iter().all(|state| state.fixed_size(2) == hidden);
     let Some(hidden) = hidden.filter(|_| regular) else {
-        return Err(unsupported!("it has projections, or parameters that do not fit its layers"));
+        return Err(unsupported!("it has projections (`run_decompositions()` would remove it)"));
     };
 
     let direction = if directions == 2 { "bidirectional" } else { "forward" };
@@ -65,34 +61,31 @@ fn recurrent(c: &Call, op: &str, gates: &[i64]) -> Result<ValueId> {
         "rnn_relu" => with.push(("activations", vec!["Relu".to_owned(); directions].into())),
         _ => {}
     }
-    let reorder = |parameter: &Operand| {
+    let reorder = |parameter: &Value<'a>| {
         let row = |gate: i64| hidden.saturating_mul(gate);
-        Vec::from_iter(gates.iter().map(|&gate| c.slice(parameter.id, 0, row(gate), row(gate + 1))))
+        Vec::from_iter(gates.iter().map(|&gate| parameter.slice(0, row(gate), row(gate + 1))))
     };
     let order: &[usize] = if c.flag("batch_first", false)? { &[1, 0, 2] } else { &[] };
 
-    let mut x = c.transpose(c.x()?, order);
+    let mut x = c.x()?.permute(order);
     let mut finals = vec![Vec::new(); states.len()];
     for (index, layer) in layers.enumerate() {
         let stacked = |which: std::ops::Range<usize>| {
             let rows = layer.chunks(per_direction).map(|parameters| {
-                let parts = Vec::from_iter(parameters[which.clone()].iter().flat_map(reorder));
-                c.unsqueeze(c.concat(&parts, 0), &[0])
+                c.concat(&Vec::from_iter(parameters[which.clone()].iter().flat_map(reorder)), 0)
             });
-            c.concat(&Vec::from_iter(rows), 0)
+            Some(c.stack(&Vec::from_iter(rows), 0))
         };
-        let bias = if per_direction == 4 { stacked(2..4) } else { OMITTED };
-        let mut inputs = vec![x, stacked(0..1), stacked(1..2), bias, OMITTED];
+        let bias = if per_direction == 4 { stacked(2..4) } else { None };
+        let mut inputs = vec![Some(x), stacked(0..1), stacked(1..2), bias, None];
         let [start, end] = [index, index + 1].map(|layer| (layer * directions) as i64);
-        inputs.extend(states.iter().map(|state| c.slice(state.id, 0, start, end)));
-        let outputs = Vec::from_iter((0..=states.len()).map(|_| c.value("", None)));
+        inputs.extend(states.iter().map(|state| Some(state.slice(0, start, end))));
+        let ranks = [4, 3, 3].into_iter().take(1 + states.len());
+        let outputs = Vec::from_iter(ranks.map(|rank| c.fresh(c.dtype, rank)));
         c.node(op, &inputs, &with, &outputs);
         finals.iter_mut().zip(&outputs[1..]).for_each(|(all, &state)| all.push(state));
-
-        let width = hidden.saturating_mul(directions as i64);
-        let shape = c.list(&[0, 0, width].map(Int::Fixed));
-        x = c.op("Reshape", [c.transpose(outputs[0], &[0, 2, 1, 3]), shape]);
+        x = outputs[0].swap(1, 2).merge(2, 4);
         c.charge(0)?;
     }
-    c.all([c.transpose(x, order)].into_iter().chain(finals.iter().map(|all| c.concat(all, 0))))
+    c.all([x.permute(order)].into_iter().chain(finals.iter().map(|all| c.concat(all, 0))))
 }

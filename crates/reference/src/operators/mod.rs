@@ -28,6 +28,7 @@ pub mod sequence;
 mod shape;
 mod signal;
 mod text;
+mod torch;
 mod unary;
 mod window;
 
@@ -74,6 +75,7 @@ const DOMAINS: &[(&str, &[&[Operator]])] = &[
     (domain::ONNX, FAMILIES),
     (domain::ML, ml::FAMILIES),
     (domain::MICROSOFT, microsoft::FAMILIES),
+    (domain::TORCH, &[torch::OPERATORS]),
 ];
 
 static TABLE: LazyLock<BTreeMap<(&str, &str), &Operator>> = LazyLock::new(|| {

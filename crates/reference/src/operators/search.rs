@@ -19,7 +19,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// A total order, in which NaN is the greatest.
-fn order<T: Number>(a: T, b: T) -> Ordering {
+pub fn order<T: Number>(a: T, b: T) -> Ordering {
     a.partial_cmp(&b).unwrap_or_else(|| a.is_unordered().cmp(&b.is_unordered()))
 }
 
@@ -63,18 +63,31 @@ fn top_k<T: Number>(call: &Call) -> Result<Vec<Tensor>> {
     let x = call.input(0)?;
     let (axis, largest) = (call.axis(-1, x)?, call.flag("largest", true)?);
     let k = if call.has("k") { size(call.int("k", 0)?)? } else { size(call.scalar::<i128>(1)?)? };
-    let [_, len, inner] = around(x.shape(), axis);
-    ensure!(k <= len, "expected k to be at most {len}, found {k}");
-    let mut ranking = Vec::new();
-    let indices = call.map_lanes(&call.read::<T>(x)?, x.shape(), axis, k, &mut |lane, best| {
+    rank_lanes(call, axis, k, &|lane: &[T], ranking| {
         let better = |&a: &usize, &b: &usize| {
             let rising = order(lane[a], lane[b]);
             (if largest { rising.reverse() } else { rising }).then(a.cmp(&b))
         };
-        ranking.clear();
-        ranking.extend(0..len);
         ranking.select_nth_unstable_by(k - 1, better);
         ranking[..k].sort_unstable_by(better);
+    })
+}
+
+/// The values and the indices that `rank` moves to the first `k` places of each lane's indices.
+pub fn rank_lanes<T: Number>(
+    call: &Call,
+    axis: usize,
+    k: usize,
+    rank: &dyn Fn(&[T], &mut [usize]),
+) -> Result<Vec<Tensor>> {
+    let x = call.input(0)?;
+    let [_, len, inner] = around(x.shape(), axis);
+    ensure!(k <= len, "expected k to be at most {len}, found {k}");
+    let mut ranking = Vec::new();
+    let indices = call.map_lanes(&call.read::<T>(x)?, x.shape(), axis, k, &mut |lane, best| {
+        ranking.clear();
+        ranking.extend(0..len);
+        rank(lane, &mut ranking);
         best.iter_mut().zip(&ranking).for_each(|(best, &index)| *best = index as i64);
     })?;
     let shape = with_len(x.shape(), axis, k);

@@ -1,0 +1,65 @@
+//! Other names for the operators that have rules, and the names of some that have none.
+
+/// A rule's name, and those that mean the same.
+pub(super) const ALIASES: &[(&str, &str)] = &[
+    ("abs", "absolute _operator.abs"),
+    ("acos", "arccos"),
+    ("acosh", "arccosh"),
+    ("add", "_operator.add"),
+    ("asin", "arcsin"),
+    ("asinh", "arcsinh"),
+    ("atan", "arctan"),
+    ("atan2", "arctan2"),
+    ("atanh", "arctanh"),
+    ("bitwise_and", "__and__ _operator.and_"),
+    ("bitwise_left_shift", "__lshift__ _operator.lshift"),
+    ("bitwise_or", "__or__ _operator.or_"),
+    ("bitwise_right_shift", "__rshift__ _operator.rshift"),
+    ("bitwise_xor", "__xor__"),
+    ("cat", "concat concatenate"),
+    ("clamp", "clip"),
+    ("div", "divide true_divide _operator.truediv"),
+    ("eq", "_operator.eq"),
+    ("erf", "special_erf"),
+    ("erfc", "special_erfc"),
+    ("erfinv", "special_erfinv"),
+    ("exp2", "special_exp2"),
+    ("expm1", "special_expm1"),
+    ("ge", "greater_equal _operator.ge"),
+    ("gt", "greater _operator.gt"),
+    ("le", "less_equal _operator.le"),
+    ("log1p", "special_log1p"),
+    ("log_softmax", "special_log_softmax"),
+    ("logical_not", "torch.sym_not"),
+    ("logit", "special_logit"),
+    ("logsumexp", "special_logsumexp"),
+    ("lt", "less _operator.lt"),
+    ("matmul", "linalg_matmul"),
+    ("maximum", "torch.sym_max"),
+    ("minimum", "torch.sym_min"),
+    ("movedim", "moveaxis"),
+    ("mul", "multiply _operator.mul"),
+    ("ne", "not_equal _operator.ne"),
+    ("neg", "negative _operator.neg"),
+    ("outer", "ger"),
+    ("pow", "_operator.pow"),
+    ("remainder", "_operator.mod"),
+    ("round", "special_round"),
+    ("sigmoid", "special_expit"),
+    ("sinc", "special_sinc"),
+    ("softmax", "special_softmax"),
+    ("sqrt", "torch._sym_sqrt torch.sym_sqrt math.sqrt"),
+    ("sub", "subtract _operator.sub"),
+    ("transpose", "swapdims"),
+    ("trapezoid", "trapz"),
+    ("trunc", "fix"),
+    ("vstack", "row_stack"),
+    ("xlogy", "special_xlogy"),
+];
+
+/// Whether `run_decompositions()` replaces this operator, such as `aten.cov.default`, by others.
+/// `scripts/pytorch/decomposed.py` writes the list.
+pub(crate) fn decomposes(op: &str) -> bool {
+    let name = op.strip_prefix("aten.").and_then(|overload| overload.split('.').next());
+    include_str!("decomposed.txt").split_whitespace().any(|listed| Some(listed) == name)
+}
