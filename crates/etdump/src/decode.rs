@@ -213,7 +213,14 @@ fn run(
     }
     let events = groups.into_iter().flat_map(|group| group.into_events(manifest.is_none()));
     let name = block.name().unwrap_or_default().to_owned();
-    Ok(Run { name, manifest: manifest.cloned(), draws: None, profile: None, events: events.collect(), outputs })
+    Ok(Run {
+        name,
+        manifest: manifest.cloned(),
+        draws: None,
+        profile: None,
+        events: events.collect(),
+        outputs,
+    })
 }
 
 /// Names the tensors of ExecuTorch, which has no names for them, after where they were made.

@@ -26,7 +26,9 @@ pub use eval::{Contents, EvalError, evaluate};
 pub use func::{Func, Math, integer_power};
 pub use graph::{Graph, KernelId, Location, Node, NodeId, Program};
 pub use infer::TypeError;
-pub use op::{Activations, Algorithm, Conv, Host, If, Loop, Op, Pool, Reduction, Span, Update, Window};
+pub use op::{
+    Activations, Algorithm, Conv, Host, If, Loop, Op, Pool, Reduction, Span, Update, Window,
+};
 pub use text::ParseError;
 pub use types::{Shape, Type, volume};
 pub use verify::{VerifyError, verify};

@@ -28,11 +28,11 @@ use std::sync::atomic::AtomicBool;
 use pellucid_source::Interrupt;
 
 pub use pellucid_inspect::{
-    Against, Amplifier, Bisection, Block, Comparison, Conditioning, Culprit, DiffOptions,
-    EventSummary, Finding, FloatList, Gap, GoneValue, InspectError, Inspector, Layer, Merged,
-    Metric, OtherEngine, Output, Overflow, Pinned, Progress, Ranking, Reduction, Row, Side,
-    SortKey, Summary, TableOptions, TensorSummary, Tolerance, Total, Unchecked, Unpaired,
-Bottleneck, Cause, Role, TimeChange, TimeComparison, WorkSummary, diff_dumps, merge_handles,
+    Against, Amplifier, Bisection, Block, Bottleneck, Cause, Comparison, Conditioning, Culprit,
+    DiffOptions, EventSummary, Finding, FloatList, Gap, GoneValue, InspectError, Inspector, Layer,
+    Merged, Metric, OtherEngine, Output, Overflow, Pinned, Progress, Ranking, Reduction, Role, Row,
+    Side, SortKey, Summary, TableOptions, TensorSummary, TimeChange, TimeComparison, Tolerance,
+    Total, Unchecked, Unpaired, WorkSummary, diff_dumps, merge_handles,
 };
 
 use crate::{Error, Graph, Inputs, Model, Result, Tap};

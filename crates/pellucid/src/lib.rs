@@ -53,7 +53,9 @@ pub use pellucid_inspect::{NanOrigin, Node, Statistics};
 pub use pellucid_runtime::{
     Isa, OptLimit, OptimizeGuard, PassFilter, SwitchError, Tap, UnknownIsa, optimize, set_optimize,
 };
-pub use pellucid_source::{Draws, Handle, Interrupted, InvalidLimit, Kind, LimitError, Limits, NodeRef};
+pub use pellucid_source::{
+    Draws, Handle, Interrupted, InvalidLimit, Kind, LimitError, Limits, NodeRef,
+};
 pub use pellucid_tensor::{DType, Element, Tensor, TensorError, TensorView, bf16, f16};
 
 pub use backend_test::{BackendTest, TestFailure};

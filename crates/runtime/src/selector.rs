@@ -6,8 +6,8 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use pellucid_ir::{Location, Program};
-use pellucid_schedule::Kernel;
 use pellucid_passes::without_trailing_comma;
+use pellucid_schedule::Kernel;
 use pellucid_source::{Model, Node, ValueId};
 use regex::Regex;
 

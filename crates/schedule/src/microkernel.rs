@@ -47,7 +47,11 @@ pub fn anchor(
         Some(view) => View { dtype: node.ty.dtype, ..view.clone() },
         None => builder.allocate(&node.ty, Some(&needs.order)),
     };
-    let call = MicrokernelCall { bounds, flushes: node.flushes, ..call(builder, &needs, &laid_out, &tiles) };
+    let call = MicrokernelCall {
+        bounds,
+        flushes: node.flushes,
+        ..call(builder, &needs, &laid_out, &tiles)
+    };
     Ok(Anchor { nodes, call, tiles, order: needs.order })
 }
 

@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 
 use super::scanner::{ParseError, Parsed, Scanner};
 use crate::{
-    Activations, Algorithm, Conv, Encoding, Format, Func, Graph, Host, If, KernelId, Location, Loop, Math, Node,
-    NodeId, Op, Pool, Program, Reduction, Span, Type, Update, Window,
+    Activations, Algorithm, Conv, Encoding, Format, Func, Graph, Host, If, KernelId, Location,
+    Loop, Math, Node, NodeId, Op, Pool, Program, Reduction, Span, Type, Update, Window,
 };
 
 impl FromStr for Graph {

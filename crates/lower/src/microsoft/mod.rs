@@ -8,8 +8,13 @@ mod quantized;
 
 use crate::prelude::*;
 
-pub(crate) const OPERATORS: &[&[Operator]] =
-    &[blocks::OPERATORS, decoder::OPERATORS, encoder::OPERATORS, fused::OPERATORS, quantized::OPERATORS];
+pub(crate) const OPERATORS: &[&[Operator]] = &[
+    blocks::OPERATORS,
+    decoder::OPERATORS,
+    encoder::OPERATORS,
+    fused::OPERATORS,
+    quantized::OPERATORS,
+];
 
 /// An input of floats, in f32 if they have 16 bits.
 fn wide(cx: Cx, index: usize) -> Result<Value> {

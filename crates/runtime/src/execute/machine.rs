@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use itertools::Itertools;
 use pellucid_ir::Check;
+use pellucid_reference::Interpreter;
 use pellucid_schedule::{Address, Bind, KernelId, Operand, Receiver, Schedule};
 use pellucid_simd::Isa;
-use pellucid_reference::Interpreter;
 use pellucid_source::{Draws, Handle, Interrupt, Limits, Model, ValueId};
 use pellucid_tensor::{Dim, Element, Symbol, Tensor, TensorView};
 

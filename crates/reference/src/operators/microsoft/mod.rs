@@ -13,7 +13,13 @@ use super::matmul::Dense;
 use crate::call::Call;
 use crate::error::Result;
 
-pub const FAMILIES: &[&[Operator]] = &[blocks::OPERATORS, decoder::OPERATORS, encoder::OPERATORS, fused::OPERATORS, quantized::OPERATORS];
+pub const FAMILIES: &[&[Operator]] = &[
+    blocks::OPERATORS,
+    decoder::OPERATORS,
+    encoder::OPERATORS,
+    fused::OPERATORS,
+    quantized::OPERATORS,
+];
 
 /// The inputs at these positions.
 fn picked<const N: usize>(call: &Call, indices: [usize; N]) -> [Option<Tensor>; N] {
