@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use pellucid_ir::EvalError;
 use pellucid_ir::TypeError;
 use pellucid_source::{AttributeError, Interrupted, LimitError, NodeRef};
-use pellucid_tensor::{Dim, TensorError};
+use pellucid_tensor::{Dim, ReadError, TensorError};
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
@@ -40,9 +40,17 @@ pub enum Cause {
     #[error(transparent)]
     Tensor(#[from] TensorError),
     #[error(transparent)]
+    Read(Box<ReadError>),
+    #[error(transparent)]
     Limit(#[from] LimitError),
     #[error(transparent)]
     Interrupted(#[from] Interrupted),
+}
+
+impl From<ReadError> for Cause {
+    fn from(error: ReadError) -> Self {
+        Self::Read(Box::new(error))
+    }
 }
 
 impl<T: Into<Cause>> From<T> for Error {

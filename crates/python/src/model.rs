@@ -114,7 +114,7 @@ impl Model {
                 None => self.model.run(inputs),
             }?)
         })?;
-        let array = |position| {
+        let array = |position: usize| {
             let tensor = outputs.tensors().get(position);
             let tensor = tensor.ok_or_else(|| Error::Internal(format!("no output {position}")))?;
             kinds::to_object(feed.py(), tensor, &self.model.outputs()[position].kind)

@@ -22,7 +22,7 @@ pub struct Blocks {
 impl Blocks {
     /// Those of an encoding whose format is `blocks`.
     pub fn of(encoding: &Encoding) -> Option<Self> {
-        let &[bits @ (2 | 4 | 8), size @ 1.., row_bytes] = &encoding.parameters[..] else {
+        let &[bits @ (2 | 4 | 8), size @ (1..), row_bytes] = &encoding.parameters[..] else {
             return None;
         };
         let fits = encoding.shape.last()?.div_ceil(8 / bits) <= row_bytes;

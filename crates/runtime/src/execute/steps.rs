@@ -5,7 +5,7 @@ use std::time::Instant;
 use pellucid_schedule::{
     Address, CacheId, Home, KernelId, Loop, Operand, Receiver, Register, Step, Work,
 };
-use pellucid_source::{Handle, Interrupt, Node, ValueId};
+use pellucid_source::{Handle, Node, ValueId};
 use pellucid_tensor::{DType, Storage, Symbol, Tensor};
 use smallvec::SmallVec;
 

@@ -158,7 +158,13 @@ fn a_panic_beneath_generated_code_is_an_error() {
     for threads in [1, 2] {
         let Workspace { memory, shares, .. } =
             &mut Workspace::new(&linked.schedule, 1 << 20, threads);
-        let mut workers = Workers { pool: &Pool::shared(threads), interrupt: None, memory, shares };
+        let mut workers = Workers {
+            pool: &Pool::shared(threads),
+            interrupt: None,
+            flushes: false,
+            memory,
+            shares,
+        };
         let epilogue = Epilogue { code: &linked.code[0], arguments: &[0; 8], width: 4 };
         // SAFETY: with no tile, the code touches no operand.
         let Err(Stop::Error(error)) = (unsafe { workers.run(&Panicking, Some(epilogue)) }) else {
