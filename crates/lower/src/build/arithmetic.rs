@@ -138,6 +138,11 @@ impl<'a> Value<'a> {
         if self.dtype() == dtype { Ok(self) } else { self.unary(Func::Cast(dtype)) }
     }
 
+    /// A cast whose rounding to a 16-bit float no pass skips.
+    pub fn round_to(self, dtype: DType) -> Result<Self> {
+        if dtype.is_half() { self.unary(Func::Narrow(dtype)) } else { self.cast(dtype) }
+    }
+
     /// In f32 if it is a 16-bit float.
     pub fn widen(self) -> Result<Self> {
         if self.dtype().is_half() { self.cast(DType::F32) } else { Ok(self) }

@@ -175,7 +175,7 @@ fn grouped<'a>(cx: Cx<'a>) -> Result<Vec<Value<'a>>> {
         if let Some(given) = given {
             // A first prompt counts on from the first position that it is given.
             let given = given.conform(&positions.shape())?.indices()?;
-            let first = given.slices([0, 1].map(|axis| (axis, Span::new(0, 1))))?;
+            let first = given.flatten()?.pad(&[(Dim::ZERO, Dim::ONE)], 0)?.at(0, 0)?;
             let is_prompt = cx.scalar(DType::I64, &places.total)?.equal(&new)?;
             positions = is_prompt.select(first.add(positions)?, given)?;
         }

@@ -65,7 +65,10 @@ fn quantize(cx: Cx) -> Result<Value> {
     )?;
     let precision = dtype_attribute(cx, "precision")?.unwrap_or(scale.dtype());
     let precision = if precision.is_float() { precision } else { DType::F64 };
-    let scaled = x.cast(precision)?.div(spread(cx, scale.cast(precision)?, x)?)?;
+    // A rounding that is skipped could move the result by a whole level.
+    let [x, scale] = [x, scale].map(|operand| operand.round_to(precision)?.widen());
+    let (x, scale) = (x?, scale?);
+    let scaled = x.div(spread(cx, scale, x)?)?.round_to(precision)?;
     let levels = to_levels(scaled, zero, dtype)?;
     four_bit.map_or(Ok(levels), |[least, greatest]| levels.clamp(least, greatest))
 }

@@ -90,7 +90,7 @@ fn cast(cx: Cx, dtype: DType) -> Result<Value> {
     // These apply to 8-bit floats only.
     cx.accept(&["saturate", "round_mode"]);
     let x = cx.input(0)?;
-    if dtype.is_half() && dtype != x.dtype() { x.unary(Func::Narrow(dtype)) } else { x.cast(dtype) }
+    if dtype == x.dtype() { Ok(x) } else { x.round_to(dtype) }
 }
 
 fn bit_cast(cx: Cx) -> Result<Value> {

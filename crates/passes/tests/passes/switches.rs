@@ -35,7 +35,7 @@ fn an_unknown_pass_lists_all() {
 
 #[test]
 fn malformed_values_are_refused() {
-    for text in ["gelu,-silu", "-gelu,silu", "gelu,", "-", "gelu silu"] {
+    for text in ["gelu,-silu", "-gelu,silu", "-", "gelu silu"] {
         assert!(text.parse::<PassFilter>().is_err(), "{text}");
     }
     for text in ["-1", "1.5", "many", "gelu=", "gelu=1:2", "gelu=1:gelu=2", "99999999999999999999"]

@@ -61,9 +61,9 @@ fn every_operator_has_a_case() {
     let covered: Vec<_> = cases().filter(|c| c.expected.is_ok()).map(|c| c.node).collect();
     let mut missing = operators();
     missing.retain(|&operator| !covered.iter().any(|node| node.operator() == operator));
-    // These are tested in whole models.
+    // These are tested in whole models, and an assertion has no result to expect.
     missing.retain(|(_, op)| !op.contains("Sequence"));
-    assert_eq!(missing, [("", "If"), ("", "Loop"), ("", "Scan")]);
+    assert_eq!(missing, [("", "If"), ("", "Loop"), ("", "Scan"), ("torch", "Assert")]);
 }
 
 #[test]

@@ -24,7 +24,8 @@ impl Query {
         let q = Matrix { ptr: self.q, ..item.q };
         let score = |key: usize| {
             let terms = (0..item.d).map(|col| read(q.at(0, col)) * read(item.k.at(key, col)));
-            let score = terms.sum::<f64>() * f64::from(item.scale);
+            // It overflows where an operator in `f32` would.
+            let score = f64::from((terms.sum::<f64>() * f64::from(item.scale)) as f32);
             let capped =
                 item.softcap.map(f64::from).map_or(score, |cap| cap * (score / cap).tanh());
             let mask = self.mask.zip(item.mask);

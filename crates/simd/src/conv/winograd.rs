@@ -435,7 +435,7 @@ impl Block<'_> {
                             result = result.add(sum);
                         }
                         let dst =
-                            out.add(((image * height + y) * width + x) * conv.shape.out_channels);
+                            out.add(((image * height + y) * width + x) * conv.operands.out_stride);
                         clamp(result, bounds)
                             .canonical()
                             .store_up_to(dst.add(cols.start), cols.len());

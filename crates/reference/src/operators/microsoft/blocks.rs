@@ -128,6 +128,7 @@ fn gather(call: &Call) -> Result<Tensor> {
         (level - zeros[index]) * factors[index]
     };
     let (indices, [_, choices, width]) = (call.integers(1)?, around(&shape, gathered));
+    ensure!(choices > 0 || indices.is_empty(), "expected a table to gather from, found none");
     let result = [&shape[..gathered], call.input(1)?.shape(), &shape[gathered + 1..]].concat();
     let values = call.tabulate(&result, |at| {
         let (before, index) = (at / width / indices.len(), indices[at / width % indices.len()]);
