@@ -31,7 +31,10 @@ impl Domain {
             Op::MatMul { .. }
             | Op::IntMatMul
             | Op::Conv(_)
+            | Op::IntConv(..)
+            | Op::IntAdd { .. }
             | Op::Pool(_)
+            | Op::Descend { .. }
             | Op::Attention { .. } => Self { anchor: Some(id), ..plain },
             Op::Input(_) | Op::Constant(_) | Op::Decode(_) | Op::Dims(..) | Op::Measure(_) => {
                 return None;

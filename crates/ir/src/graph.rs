@@ -262,4 +262,6 @@ pub struct Program {
     pub locations: BTreeMap<ValueId, Location>,
     /// The 16-bit values that are listed by a node in f32, and the dtype that a tap rounds each to.
     pub rounded: BTreeMap<ValueId, DType>,
+    /// Why each pass that nearly rewrote a source node did not.
+    pub declined: BTreeMap<(&'static str, Handle), &'static str>,
 }

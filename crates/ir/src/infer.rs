@@ -5,7 +5,7 @@ use itertools::Itertools;
 use pellucid_tensor::{DType, Dim};
 
 use crate::Relation::{AtLeast, AtMost, Equal, OneOrEqual};
-use crate::{Check, Conv, Op, Reduction, Shape, Span, Type, Window, volume};
+use crate::{Check, Conv, Levels, Op, Reduction, Shape, Span, Type, Window, volume};
 
 /// Operands that an operation is not defined on.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -136,7 +136,7 @@ fn infer(op: &Op, operands: &[&Type], checks: &mut Vec<Check>) -> Inferred<Type>
             Type::new(a.dtype, product(&a.shape, &b.shape)?)
         }
         (Op::IntMatMul, [a, a_zero, b, b_zero]) => {
-            let bytes = [a, b].iter().all(|x| matches!(x.dtype, DType::U8 | DType::I8));
+            let bytes = is_byte(a) && is_byte(b);
             let zeros = **a_zero == Type::scalar(a.dtype) && b_zero.dtype == b.dtype;
             let columns = b.rank() == 2 && (b_zero.rank() == 0 || b_zero.shape == b.shape[1..]);
             need(bytes && zeros && columns, "8-bit matrices with their zero points")?;
@@ -146,8 +146,25 @@ fn infer(op: &Op, operands: &[&Type], checks: &mut Vec<Check>) -> Inferred<Type>
             need(operands.iter().all(|ty| ty.dtype == DType::F32), "f32 operands")?;
             Type::new(DType::F32, convolution(conv, &x.shape, &weights.shape, bias, checks)?)
         }
+        (Op::IntConv(conv, levels), [x, x_zero, weights, weights_zero, scaling @ ..]) => {
+            let zeros = **x_zero == Type::scalar(x.dtype) && weights_zero.dtype == weights.dtype;
+            need(is_byte(x) && is_byte(weights) && zeros, "8-bit operands with their zero points")?;
+            let floats = scaling.iter().all(|ty| ty.dtype == DType::F32);
+            let scaled = floats && scaling.len() == if levels.is_some() { 2 } else { 0 };
+            need(scaled, "f32 factors and offsets if there are levels")?;
+            let by_filter = [scaling, &[weights_zero]].concat();
+            let shape = convolution(conv, &x.shape, &weights.shape, &by_filter, checks)?;
+            Type::new(levels.map_or(Ok(DType::I32), dtype_of)?, shape)
+        }
+        (&Op::IntAdd { levels, .. }, [a, a_zero, b, b_zero]) => {
+            let zeros = **a_zero == Type::scalar(a.dtype) && **b_zero == Type::scalar(b.dtype);
+            need(is_byte(a) && is_byte(b) && zeros, "8-bit operands with their zero points")?;
+            need(a.rank() == 4 && a.shape == b.shape, "images of one shape")?;
+            Type::new(dtype_of(levels)?, a.shape.clone())
+        }
         (Op::Pool(pool), [x]) => {
-            need(x.dtype == DType::F32 && x.rank() == 4, "an f32 image of rank 4")?;
+            let takes = x.dtype == DType::F32 || is_byte(x) && pool.reduction == Reduction::Max;
+            need(takes && x.rank() == 4, "an image of rank 4, in f32 or for a maximum in 8 bits")?;
             need(matches!(pool.reduction, Reduction::Max | Reduction::Sum), "a maximum or a sum")?;
             pool.windows.into_iter().try_for_each(check_window)?;
             checks.extend(pool.pads.iter().map(|pad| Check::new("padding", pad, AtLeast, 0)));
@@ -168,6 +185,15 @@ fn infer(op: &Op, operands: &[&Type], checks: &mut Vec<Check>) -> Inferred<Type>
             };
             need(fits, "two i32 bounds on the keys of each query")?;
             Type::new(DType::F32, shape)
+        }
+        (Op::Descend { .. }, [keys, thresholds, columns, next, roots]) => {
+            let integers = matches!(keys.dtype, DType::I32 | DType::I64);
+            need(integers && keys.rank() == 2 && thresholds.dtype == keys.dtype, "rows of keys")?;
+            let links =
+                [columns, next, roots].iter().all(|x| (x.dtype, x.rank()) == (DType::U32, 1));
+            let alike = thresholds.shape == columns.shape && columns == next;
+            need(links && alike, "a threshold, a u32 column and a u32 link for each place")?;
+            Type::new(DType::I32, vec![keys.shape[0].clone(), roots.shape[0].clone()])
         }
         (Op::Measure(_), [x]) => {
             need(**x == Type::scalar(DType::I64), "an i64 scalar")?;
@@ -205,6 +231,16 @@ fn infer(op: &Op, operands: &[&Type], checks: &mut Vec<Check>) -> Inferred<Type>
 
 fn is_half(x: &Type) -> bool {
     matches!(x.dtype, DType::F16 | DType::BF16)
+}
+
+fn is_byte(x: &Type) -> bool {
+    matches!(x.dtype, DType::U8 | DType::I8)
+}
+
+fn dtype_of(Levels { dtype, zero, range: [least, greatest] }: Levels) -> Inferred<DType> {
+    let all = Levels::new(dtype, zero).map(|all| all.range);
+    let fits = all.is_some_and(|[low, high]| [low, least, greatest, high].is_sorted());
+    need(fits, "levels that u8 or i8 has").map(|()| dtype)
 }
 
 fn combines(reduction: Reduction, dtype: DType) -> bool {
@@ -316,7 +352,10 @@ fn convolution(
     need(*kernel == conv.windows.map(|window| window.size.into()), "weights of the window's size")?;
     need(conv.groups > 0 && *channels == depth * conv.groups, "weights for the image's channels")?;
     need(filters.div_exact(&conv.groups.into()).is_some(), "filters that divide into the groups")?;
-    need(bias.iter().all(|bias| bias.shape == weights[..1]), "a bias for each filter")?;
+    need(
+        bias.iter().all(|bias| bias.shape == weights[..1]),
+        "a bias, a zero point or a scale for each filter",
+    )?;
     let mut shape = vec![batch.clone(), filters.clone()];
     for ((len, pad), window) in image.iter().zip(&conv.pads).zip(conv.windows) {
         check_window(window)?;

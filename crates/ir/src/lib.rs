@@ -27,7 +27,7 @@ pub use func::{Func, Math, integer_power};
 pub use graph::{Graph, KernelId, Location, Node, NodeId, Program};
 pub use infer::TypeError;
 pub use op::{
-    Activations, Algorithm, Conv, Host, If, Loop, Op, Pool, Reduction, Span, Update, Window,
+    Activations, Algorithm, Conv, Host, If, Levels, Loop, Op, Pool, Reduction, Span, Update, Window,
 };
 pub use text::ParseError;
 pub use types::{Shape, Type, volume};

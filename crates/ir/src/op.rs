@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pellucid_tensor::{Dim, Symbol, Tensor};
+use pellucid_tensor::{DType, Dim, Symbol, Tensor};
 
 use crate::{Encoding, Func, Graph, Shape, Type};
 
@@ -82,7 +82,17 @@ pub enum Op {
     IntMatMul,
     /// `(x [n, c, h, w], weights [o, c / groups, kh, kw], optional bias [o])`, in f32.
     Conv(Box<Conv>),
-    /// The maximum or the sum of each window over `x [n, c, h, w]`, in f32.
+    /// `(x, x_zero: scalar, weights, weights_zero: [o])`, each u8 or i8, to exact i32 sums. With
+    /// levels it also takes `(factors, offsets)`, each f32 `[o]`, and gives the levels of
+    /// `sum * factor + offset`.
+    IntConv(Box<Conv>, Option<Levels>),
+    /// `(a, a_zero: scalar, b, b_zero: scalar)`, u8 or i8 images of one shape: the levels of
+    /// `(a - a_zero) * factors[0] + (b - b_zero) * factors[1]`.
+    IntAdd {
+        factors: [f32; 2],
+        levels: Levels,
+    },
+    /// The maximum or the sum of each window over `x [n, c, h, w]` in f32, or the maximum in 8 bits.
     Pool(Box<Pool>),
     /// `(q [.., s, d], k [.., t, d], v [.., t, e], optional additive mask [.., s, t])`, in f32:
     /// `softmax(scale * q k^T + mask) v`. K, V and the mask broadcast to q's leading axes, and the
@@ -97,6 +107,14 @@ pub enum Op {
         softcap: Option<f32>,
         zero_nan: bool,
         zero_masked: bool,
+    },
+
+    /// `(keys [n, width], thresholds, columns, next, roots [trees])`: the i32 `[n, trees]` of the
+    /// places that each row reaches from each root. A step goes from `at` to `next[at]`, or one
+    /// further if `keys[columns[at]] > thresholds[at]`. Keys and thresholds are i32 or i64, and the
+    /// rest u32.
+    Descend {
+        depth: usize,
     },
 
     /// Gives a symbol the value of an i64 scalar, and is that scalar.
@@ -200,6 +218,35 @@ pub struct Conv {
     pub algorithm: Algorithm,
     /// As for `MatMul`.
     pub narrow: bool,
+}
+
+impl Conv {
+    /// Whether integer kernels would fill their vectors, given the weights' first two sizes.
+    pub fn suits_integers(&self, filters: usize, depth: usize) -> bool {
+        let taps = self.windows[0].size.saturating_mul(self.windows[1].size);
+        let is_depthwise = (filters, depth) == (self.groups, 1) && taps <= 64;
+        self.groups == 1 || is_depthwise || filters / self.groups.max(1) >= 8
+    }
+}
+
+/// How a float becomes a u8 or an i8: it is rounded to even, added to `zero` and clamped to `range`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Levels {
+    pub dtype: DType,
+    pub zero: i16,
+    pub range: [i16; 2],
+}
+
+impl Levels {
+    /// The whole range of a dtype, unless it is not u8 or i8, or `zero` is none of its values.
+    pub fn new(dtype: DType, zero: i16) -> Option<Self> {
+        let range = match dtype {
+            DType::U8 => [0, 255],
+            DType::I8 => [-128, 127],
+            _ => return None,
+        };
+        (range[0]..=range[1]).contains(&zero).then_some(Self { dtype, zero, range })
+    }
 }
 
 /// How a convolution is computed. One that does not apply to it counts as `Direct`.

@@ -1,6 +1,6 @@
 //! What a microkernel is given at run time.
 
-use pellucid_simd::{Bounds, Isa, Job, Matrix};
+use pellucid_simd::{Bounds, IntInput, Isa, Job, Matrix};
 use pellucid_tensor::DType;
 use smallvec::SmallVec;
 
@@ -88,18 +88,6 @@ impl Placed<'_> {
         let (row_stride, col_stride) = (self.stride(self.rank() - 2), self.stride(self.rank() - 1));
         Matrix { ptr: self.pointer(), row_stride, col_stride }
     }
-
-    /// The first element of an operand of u8 or i8.
-    ///
-    /// # Safety
-    ///
-    /// It has one, and is alive.
-    #[inline]
-    pub unsafe fn level(self) -> i32 {
-        // SAFETY: the caller's promise.
-        let byte = unsafe { *self.pointer::<u8>() };
-        if self.dtype() == DType::I8 { (byte as i8).into() } else { byte.into() }
-    }
 }
 
 /// One run of a microkernel.
@@ -124,6 +112,20 @@ impl<'a> Call<'a> {
     #[inline]
     pub fn operand(&self, index: usize) -> Result<Placed<'a>, Error> {
         self.optional(index).ok_or(Error::Unsuited)
+    }
+
+    /// A dense operand of u8 or i8, whose zero point is the next.
+    ///
+    /// # Safety
+    ///
+    /// That one is a scalar of the same dtype, and is alive.
+    #[inline]
+    pub unsafe fn integers(&self, index: usize) -> Result<IntInput, Error> {
+        let (levels, zero) = (self.operand(index)?, self.operand(index + 1)?);
+        // SAFETY: the caller's promise.
+        let (byte, signed) = (unsafe { *zero.pointer::<u8>() }, levels.dtype() == DType::I8);
+        let zero = if signed { (byte as i8).into() } else { byte.into() };
+        Ok(IntInput { ptr: levels.pointer(), signed, zero })
     }
 
     /// One of the [`sizes`](crate::Needs::sizes) that the microkernel asked for.

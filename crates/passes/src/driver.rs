@@ -57,6 +57,7 @@ pub fn optimize(
         counts: FxHashMap::default(),
         lost: BTreeMap::new(),
         rounded: BTreeMap::new(),
+        declined: BTreeMap::new(),
         operators: OnceCell::new(),
         live: OnceCell::new(),
     };
@@ -74,6 +75,7 @@ pub fn optimize(
     let exact = program.graph.exact_values();
     program.locations.extend(driver.lost.into_iter().filter(|(value, _)| !exact.contains(value)));
     program.rounded.extend(driver.rounded);
+    program.declined = driver.declined;
     verify(program)?;
     Ok(driver.rewrites)
 }
@@ -87,6 +89,7 @@ struct Driver<'a> {
     counts: FxHashMap<&'static str, usize>,
     lost: BTreeMap<ValueId, Location>,
     rounded: BTreeMap<ValueId, DType>,
+    declined: BTreeMap<(&'static str, Handle), &'static str>,
     operators: OnceCell<FxHashMap<Handle, &'a str>>,
     live: OnceCell<FxHashSet<ValueId>>,
 }
@@ -146,6 +149,7 @@ impl Driver<'_> {
                     Err(Declined::Because(reason)) => {
                         let (op, sources) = (graph[id].op.name(), || self.name_node(&graph[id]));
                         graph_debug!(pass.name, "declined {op} of {}: {reason}", sources());
+                        self.declined.extend(graph[id].handle.map(|at| ((pass.name, at), reason)));
                         break;
                     }
                 }
@@ -168,6 +172,9 @@ impl Driver<'_> {
         let applied =
             apply(graph, id, edit).map_err(|problem| Error::Rewrite { number, pass, problem })?;
         self.rounded.extend(applied.rounded);
+        for &handle in &applied.handles {
+            self.declined.remove(&(pass, handle));
+        }
         for value in applied.lost {
             let live = || self.live.get_or_init(|| live_values(&self.source.graph));
             let location = match unread && !live().contains(&value) {

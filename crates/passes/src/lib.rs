@@ -14,6 +14,7 @@ mod pass;
 mod passes;
 mod patch;
 mod pattern;
+mod quantized;
 mod sensitivity;
 mod switches;
 mod weights;

@@ -19,6 +19,7 @@ mod fold_scales;
 mod gelu;
 mod grouped_heads;
 mod in_place;
+mod integer_products;
 mod kernels;
 mod layer_norm;
 mod loop_invariants;
@@ -28,6 +29,7 @@ mod pools;
 mod quantize_activations;
 mod reduce_first;
 mod reduction_fusion;
+mod requantize;
 mod rms_norm;
 mod shape_arithmetic;
 mod silu;
@@ -70,6 +72,8 @@ pub(crate) const SIMPLIFY: &[Pass] = &[
 /// These choose algorithms and layouts for the nodes that are left.
 pub(crate) const CHOOSE: &[Pass] = &[
     pools::PASS,
+    integer_products::PASS,
+    requantize::PASS,
     few_channels::PASS,
     winograd::PASS,
     narrow_weights::PASS,

@@ -56,6 +56,11 @@ pub fn transposed(graph: &Graph, id: NodeId) -> Outcome<(NodeId, &[usize])> {
     Ok((graph[id].inputs[0], permutation))
 }
 
+/// Whether its microkernel reads and writes images with their channels last.
+pub fn takes_images(op: &Op) -> bool {
+    matches!(op, Op::Conv(_) | Op::IntConv(..) | Op::IntAdd { .. } | Op::Pool(_))
+}
+
 /// A convolution for which no algorithm has been chosen, and its shape as the microkernels see it.
 pub fn direct_conv(graph: &Graph, id: NodeId) -> Outcome<(&Conv, ConvShape)> {
     let Op::Conv(conv) = &graph[id].op else { return Err(NoMatch) };

@@ -122,8 +122,11 @@ fn alone(builder: &mut Builder, values: &mut Values<'_>, id: NodeId) -> Result<(
         | Op::Softmax(_)
         | Op::Normalize { .. }
         | Op::IntMatMul
+        | Op::IntConv(..)
+        | Op::IntAdd { .. }
         | Op::Conv(_)
         | Op::Pool(_)
+        | Op::Descend { .. }
         | Op::Attention { .. } => return Err(Error(format!("{}: no domain", node.op.name()))),
     };
     let kernel = builder.has_work().then(|| values.end_kernel(builder, &[id], &[id]));

@@ -16,23 +16,26 @@ pub enum Isa {
     Avx512,
     /// AArch64.
     Neon,
+    /// AVX-512, and Intel's tiles for products of 8-bit integers. Only on Linux.
+    Amx,
 }
 
 /// A name that is no instruction set's.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("unknown instruction set {0:?}: expected portable, avx2, avx512 or neon")]
+#[error("unknown instruction set {0:?}: expected portable, avx2, avx512, amx or neon")]
 pub struct UnknownIsa(String);
 
 impl Isa {
     /// Every instruction set, narrowest first.
     #[doc(hidden)]
-    pub const ALL: [Isa; 4] = [Isa::Portable, Isa::Neon, Isa::Avx2, Isa::Avx512];
+    pub const ALL: [Isa; 5] = [Isa::Portable, Isa::Neon, Isa::Avx2, Isa::Avx512, Isa::Amx];
 
     /// The widest instruction set that this CPU has, and that is no wider than `widest`.
     #[doc(hidden)]
     pub fn best(widest: Option<Isa>) -> Isa {
-        match widest.unwrap_or(Isa::Avx512) {
+        match widest.unwrap_or(Isa::Amx) {
             isa if isa.is_available() => isa,
+            Isa::Amx => Isa::best(Some(Isa::Avx512)),
             Isa::Avx512 => Isa::best(Some(Isa::Avx2)),
             Isa::Avx2 => Isa::best(Some(Isa::Neon)),
             Isa::Neon | Isa::Portable => Isa::Portable,
@@ -48,6 +51,8 @@ impl Isa {
             Isa::Avx2 => has!("avx2") && has!("fma") && has!("f16c"),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512 => has!("avx512f") && has!("avx512bw") && has!("avx512dq"),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Amx => Isa::Avx512.is_available() && crate::integer::amx::exists(),
             #[cfg(target_arch = "aarch64")]
             Isa::Neon => true,
             _ => self == Isa::Portable,
@@ -61,6 +66,7 @@ impl Isa {
             Isa::Avx2 => "avx2",
             Isa::Avx512 => "avx512",
             Isa::Neon => "neon",
+            Isa::Amx => "amx",
         }
     }
 
@@ -100,7 +106,7 @@ macro_rules! dispatch {
                 $body
             }
             #[cfg(target_arch = "x86_64")]
-            $crate::Isa::Avx512 => {
+            $crate::Isa::Avx512 | $crate::Isa::Amx => {
                 type $V = $crate::vector::Avx512;
                 $body
             }

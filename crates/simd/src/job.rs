@@ -135,15 +135,26 @@ impl Grid {
     /// Tiles for `items` products of `m` by `n`, small enough to stay in the second-level cache.
     #[inline]
     pub fn for_product(items: usize, [m, n]: [usize; 2], panel: usize, threads: usize) -> Grid {
-        const ROW_UNIT: usize = 12;
-        let mut rows = Split::at_most(m, ROW_UNIT, 144);
+        Grid::with_heights(items, [m, n], panel, threads, [12, 144])
+    }
+
+    /// The same, with tiles whose height is a multiple of `row_unit`, and at most `most_rows`.
+    #[inline]
+    pub fn with_heights(
+        items: usize,
+        [m, n]: [usize; 2],
+        panel: usize,
+        threads: usize,
+        [row_unit, most_rows]: [usize; 2],
+    ) -> Grid {
+        let mut rows = Split::at_most(m, row_unit, most_rows);
         let mut cols = Split::at_most(n, 4 * panel, if m <= 16 { 2048 } else { 256 });
         // Threads that share rows read each weight once; those that share columns, each input.
         if n >= m {
             let unit = if m <= 2 { 4 * panel } else { panel };
             cols = cols.shared(unit, items.saturating_mul(rows.count), threads);
         }
-        rows = rows.shared(ROW_UNIT, items.saturating_mul(cols.count), threads);
+        rows = rows.shared(row_unit, items.saturating_mul(cols.count), threads);
         Grid { items, rows, cols }
     }
 

@@ -25,9 +25,11 @@ mod matmul;
 mod matrix;
 mod microkernel;
 mod pack;
+mod peaks;
 mod pool;
 mod product;
 mod strip;
+mod trees;
 mod vector;
 mod width;
 
@@ -38,13 +40,18 @@ pub use compact::{CompactMatrix, Decoder};
 pub use conv::{
     Conv, ConvAlgorithm, ConvOperands, ConvShape, PackedConv, winograd_line_tile, winograd_tile,
 };
-pub use integer::{IntMatMul, IntMatrix, PackedIntMatrix};
+pub use integer::{
+    IntAdd, IntConv, IntConvOperands, IntInput, IntMatMul, IntMatrix, IntOutput, Levels,
+    PackedIntConv, PackedIntMatrix, Scaling,
+};
 pub use isa::{Isa, UnknownIsa};
 pub use job::{Job, Tile};
 pub use matmul::{BatchAxis, MatMul, MatMulOperands, Rhs};
 pub use matrix::Matrix;
 pub use microkernel::Bounds;
 pub use pack::PackedMatrix;
+pub use peaks::{float_rate, integer_rate, read_all};
 pub use pool::{Pool, PoolKind, PoolOperands};
 pub use strip::{Function, Strip, strip};
+pub use trees::{Descent, Forest, Fork, Key};
 pub use width::{Width, narrowest_of};

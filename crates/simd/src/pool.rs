@@ -14,6 +14,10 @@ pub enum PoolKind {
     /// NaN if any is, and `-inf` if there is none.
     Max,
     Sum,
+    /// The maximum of `u8`, or of `i8` if `signed`. The pointers are to such bytes.
+    MaxLevel {
+        signed: bool,
+    },
 }
 
 /// The images and the windows of a pool. Pairs are height, then width.
@@ -50,7 +54,8 @@ unsafe impl Sync for Pool {}
 /// The pixels of one window that lie in the image.
 #[derive(Clone, Copy)]
 struct Window {
-    first: *const f32,
+    /// Where the first lies in the input.
+    first: usize,
     /// How many there are down and across, and the elements between them.
     counts: [usize; 2],
     steps: [usize; 2],
@@ -79,55 +84,108 @@ impl Pool {
         (start.wrapping_add(first * dilation).wrapping_sub(pads[axis]), end - first)
     }
 
-    unsafe fn reduce<V: Vector, const MAX: bool>(&self, pixels: Range<usize>) {
-        let PoolOperands { channels, in_size, out_size, input, in_stride, out, out_stride, .. } =
+    /// Calls `visit` with each pixel's window, and where its result lies in the output.
+    #[inline(always)]
+    fn for_each_window(&self, pixels: Range<usize>, mut visit: impl FnMut(Window, usize)) {
+        let PoolOperands { in_size, out_size, in_stride, out_stride, dilations, .. } =
             self.operands;
-        let steps = [[self.operands.dilations[0], in_size[1]], [self.operands.dilations[1], 1]]
+        let steps = [[dilations[0], in_size[1]], [dilations[1], 1]]
             .map(|[dilation, pixels]| product(&[dilation, pixels, in_stride]));
+        let (mut line, mut x) = (pixels.start / out_size[1], pixels.start % out_size[1]);
+        let locate = |line: usize| (line / out_size[0], self.within(0, line % out_size[0]));
+        let (mut image, (mut top, mut down)) = locate(line);
+        for pixel in pixels {
+            let (left, across) = self.within(1, x);
+            let row = top.wrapping_add(image * in_size[0]);
+            let first = row.wrapping_mul(in_size[1]).wrapping_add(left).wrapping_mul(in_stride);
+            visit(Window { first, counts: [down, across], steps }, pixel * out_stride);
+            x += 1;
+            if x == out_size[1] {
+                (line, x) = (line + 1, 0);
+                (image, (top, down)) = locate(line);
+            }
+        }
+    }
+
+    unsafe fn reduce<V: Vector, const MAX: bool>(&self, pixels: Range<usize>) {
+        let PoolOperands { channels, input, out, .. } = self.operands;
         let (many, whole) = (channels - channels % (4 * V::LANES), channels - channels % V::LANES);
         // SAFETY: windows hold only pixels of the image, and no access passes `channels`.
         unsafe {
             kernel!(V, {
-                let (mut line, mut x) = (pixels.start / out_size[1], pixels.start % out_size[1]);
-                let locate = |line: usize| (line / out_size[0], self.within(0, line % out_size[0]));
-                let (mut image, (mut top, mut down)) = locate(line);
-                for pixel in pixels {
-                    let (left, across) = self.within(1, x);
-                    let row = top.wrapping_add(image * in_size[0]);
-                    let index = row.wrapping_mul(in_size[1]).wrapping_add(left);
-                    let first = input.wrapping_add(index.wrapping_mul(in_stride));
-                    let window = Window { first, counts: [down, across], steps };
-                    let dst = out.add(pixel * out_stride);
-                    for at in (0..many).step_by(4 * V::LANES) {
-                        V::store_each(
-                            window.reduce::<V, 4, MAX>(at, V::LANES),
-                            dst.add(at),
-                            V::LANES,
-                        );
-                    }
-                    for at in (many..whole).step_by(V::LANES) {
-                        window.reduce::<V, 1, MAX>(at, V::LANES)[0].store(dst.add(at));
-                    }
-                    if let rest @ 1.. = channels - whole {
-                        window.reduce::<V, 1, MAX>(whole, rest)[0]
-                            .store_first(dst.add(whole), rest);
-                    }
-                    x += 1;
-                    if x == out_size[1] {
-                        (line, x) = (line + 1, 0);
-                        (image, (top, down)) = locate(line);
-                    }
-                }
+                self.for_each_window(
+                    pixels,
+                    #[inline(always)]
+                    |window, to| {
+                        for at in (0..many).step_by(4 * V::LANES) {
+                            let results = window.reduce::<V, 4, MAX>(input, at, V::LANES);
+                            V::store_each(results, out.add(to + at), V::LANES);
+                        }
+                        for at in (many..whole).step_by(V::LANES) {
+                            window.reduce::<V, 1, MAX>(input, at, V::LANES)[0]
+                                .store(out.add(to + at));
+                        }
+                        if let rest @ 1.. = channels - whole {
+                            let [results] = window.reduce::<V, 1, MAX>(input, whole, rest);
+                            results.store_first(out.add(to + whole), rest);
+                        }
+                    },
+                )
+            })
+        }
+    }
+
+    unsafe fn max_levels<V: Vector>(&self, pixels: Range<usize>, signed: bool) {
+        const MANY: usize = 32;
+        let PoolOperands { channels, input, out, .. } = self.operands;
+        let (input, out, flip) = (input.cast(), out.cast::<u8>(), if signed { 128 } else { 0 });
+        let many = channels - channels % MANY;
+        // SAFETY: as above.
+        unsafe {
+            kernel!(V, {
+                self.for_each_window(
+                    pixels,
+                    #[inline(always)]
+                    |window, to| {
+                        for at in (0..many).step_by(MANY) {
+                            *out.add(to + at).cast() = window.max_levels::<MANY>(input, at, flip);
+                        }
+                        for at in many..channels {
+                            *out.add(to + at).cast() = window.max_levels::<1>(input, at, flip);
+                        }
+                    },
+                )
             })
         }
     }
 }
 
 impl Window {
+    /// The greatest of `N` channels from `at`, which `flip` makes unsigned.
+    #[inline(always)]
+    unsafe fn max_levels<const N: usize>(self, input: *const u8, at: usize, flip: u8) -> [u8; N] {
+        let mut greatest = [0; N];
+        for y in 0..self.counts[0] {
+            for x in 0..self.counts[1] {
+                let place = self.first + y * self.steps[0] + x * self.steps[1] + at;
+                // SAFETY: the caller vouches for these channels of the window's pixels.
+                let levels = unsafe { *input.add(place).cast::<[u8; N]>() };
+                for i in 0..N {
+                    greatest[i] = greatest[i].max(levels[i] ^ flip);
+                }
+            }
+        }
+        for level in &mut greatest {
+            *level ^= flip;
+        }
+        greatest
+    }
+
     /// Reduces `N` vectors of channels from `at`, each of which has `lanes`.
     #[inline(always)]
     unsafe fn reduce<V: Vector, const N: usize, const MAX: bool>(
         self,
+        input: *const f32,
         at: usize,
         lanes: usize,
     ) -> [V; N] {
@@ -137,7 +195,7 @@ impl Window {
             let mut greatest = [V::splat(f32::NEG_INFINITY); N];
             for y in 0..self.counts[0] {
                 for x in 0..self.counts[1] {
-                    let src = self.first.add(y * self.steps[0] + x * self.steps[1] + at);
+                    let src = input.add(self.first + y * self.steps[0] + x * self.steps[1] + at);
                     for i in 0..N {
                         let value = V::load_up_to(src.add(i * V::LANES), lanes);
                         // A maximum passes over NaN, so there the sum of magnitudes tells of one.
@@ -178,6 +236,7 @@ unsafe impl Job for Pool {
             dispatch!(self.isa, V => match self.operands.kind {
                 PoolKind::Max => self.reduce::<V, true>(pixels.clone()),
                 PoolKind::Sum => self.reduce::<V, false>(pixels.clone()),
+                PoolKind::MaxLevel { signed } => self.max_levels::<V>(pixels.clone(), signed),
             })
         }
         Tile::new(0, pixels, 0..self.operands.channels)

@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 
 use super::scanner::{ParseError, Parsed, Scanner};
 use crate::{
-    Activations, Algorithm, Conv, Encoding, Format, Func, Graph, Host, If, KernelId, Location,
-    Loop, Math, Node, NodeId, Op, Pool, Program, Reduction, Span, Type, Update, Window,
+    Activations, Algorithm, Conv, Encoding, Format, Func, Graph, Host, If, KernelId, Levels,
+    Location, Loop, Math, Node, NodeId, Op, Pool, Program, Reduction, Span, Type, Update, Window,
 };
 
 impl FromStr for Graph {
@@ -128,6 +128,8 @@ fn op(s: &mut Scanner, kind: &str, declared: Option<&Type>) -> Parsed<Op> {
         },
         "int_matmul" => Op::IntMatMul,
         "conv" => Op::Conv(Box::new(conv(s)?)),
+        "int_conv" => Op::IntConv(Box::new(conv(s)?), s.after("levels", levels)?),
+        "int_add" => Op::IntAdd { factors: two(s)?, levels: levels(s.expect("levels")?)? },
         "pool" => Op::Pool(Box::new(pool(s)?)),
         "attention" => Op::Attention {
             scale: s.expect("scale")?.literal()?,
@@ -135,6 +137,7 @@ fn op(s: &mut Scanner, kind: &str, declared: Option<&Type>) -> Parsed<Op> {
             zero_nan: s.eat("zero_nan"),
             zero_masked: s.eat("zero_masked"),
         },
+        "descend" => Op::Descend { depth: s.expect("depth")?.literal()? },
         "measure" => Op::Measure(s.symbol()?),
         "host" => {
             let node = Arc::new(pellucid_source::Node::new(Handle(0), &s.string()?, 0, &[], &[]));
@@ -184,6 +187,15 @@ fn conv(s: &mut Scanner) -> Parsed<Conv> {
     let dots = s.eat("dots").then_some(Algorithm::Dots);
     let algorithm = square.or(line).or(dots).unwrap_or(Algorithm::Direct);
     Ok(Conv { windows, pads, groups, algorithm, narrow: s.eat("narrow") })
+}
+
+fn levels(s: &mut Scanner) -> Parsed<Levels> {
+    let (dtype, zero) = (s.dtype()?, s.expect("zero")?.literal()?);
+    Ok(Levels { dtype, zero, range: two(s.expect("range")?)? })
+}
+
+fn two<T: FromStr>(s: &mut Scanner) -> Parsed<[T; 2]> {
+    s.list(Scanner::literal)?.try_into().map_err(|_| s.error("expected two numbers"))
 }
 
 fn pool(s: &mut Scanner) -> Parsed<Pool> {

@@ -5,7 +5,9 @@ use std::fmt::{self, Display, Formatter};
 use itertools::Itertools;
 use pellucid_tensor::{Dim, Element, Tensor, with_element};
 
-use crate::{Activations, Algorithm, Graph, Location, Node, NodeId, Op, Program, Span, Window};
+use crate::{
+    Activations, Algorithm, Graph, Levels, Location, Node, NodeId, Op, Program, Span, Window,
+};
 
 /// A constant with more elements than this prints as its first `PREFIX`.
 const WHOLE: usize = 16;
@@ -81,6 +83,10 @@ fn pads(pads: &[(Dim, Dim)]) -> String {
     list(pads.iter().map(|(before, after)| format!("({before}, {after})")))
 }
 
+fn levels(Levels { dtype, zero, range }: Levels) -> String {
+    format!(" levels {dtype} zero {zero} range {range:?}")
+}
+
 fn span(Span { start, step, len }: &Span) -> String {
     if *step == Dim::ONE { format!("{start}:{len}") } else { format!("{start}:{len}:{step}") }
 }
@@ -133,6 +139,11 @@ fn write_parameters(f: &mut Formatter<'_>, op: &Op) -> fmt::Result {
             }
             f.write_str(&flag("narrow", conv.narrow))
         }
+        Op::IntConv(conv, scaled) => {
+            write_parameters(f, &Op::Conv(conv.clone()))?;
+            scaled.map_or(Ok(()), |scaled| f.write_str(&levels(scaled)))
+        }
+        Op::IntAdd { factors, levels: scaled } => write!(f, " {factors:?}{}", levels(*scaled)),
         Op::Pool(pool) => {
             write!(f, " {} {}", pool.reduction.name(), list(pool.windows.iter().map(window)))?;
             write!(f, " pads {} counts {}", list(&pool.pads), list(&pool.counts))
@@ -142,6 +153,7 @@ fn write_parameters(f: &mut Formatter<'_>, op: &Op) -> fmt::Result {
             softcap.map_or(Ok(()), |cap| write!(f, " softcap {cap:?}"))?;
             write!(f, "{}{}", flag("zero_nan", *zero_nan), flag("zero_masked", *zero_masked))
         }
+        Op::Descend { depth } => write!(f, " depth {depth}"),
         Op::Measure(symbol) => write!(f, " {symbol}"),
         Op::Host(host) => write!(f, " {:?} {}", host.node.op, list(&host.results)),
         Op::If(branch) => write!(f, " {}", list(&branch.results)),

@@ -192,32 +192,29 @@ impl Forest {
         let first_root = self.slots.len();
         self.slots.extend(roots);
         let width = self.tests.iter().map(|test| test.feature.saturating_add(1)).max().unwrap_or(1);
+        let most = i32::MAX as usize / 2;
+        ensure(width.max(self.slots.len()) <= most, "fewer than 2^30 features and nodes", width)?;
         builder.check("the number of features", x.dim(1)?, Relation::AtLeast, width)?;
         let mut copies = self.tests.iter().map(|test| test.nan_is_greatest).unique().collect_vec();
         copies.resize(copies.len().max(1), false);
         let keys = copies.iter().map(|&copy| self.keys.of_tensor(x.slice(1, 0, width)?, copy));
         let keys = builder.concat(&keys.collect::<Result<Vec<_>>>()?, 1)?;
         let fork = |(slot, &link): (usize, &Link)| match link {
-            Link::Leaf(_) => (0, self.keys.greatest, slot as i64),
+            Link::Leaf(_) => (0, self.keys.greatest, slot as u32),
             Link::Branch(at) => {
                 let Test { feature, nan_is_greatest, threshold, .. } = self.tests[at];
                 let column = feature + width * usize::from(nan_is_greatest != copies[0]);
-                (column as i64, threshold, 2 * at as i64)
+                (column as u32, threshold, 2 * at as u32)
             }
         };
         let (columns, thresholds, next): (Vec<_>, Vec<_>, Vec<_>) =
             self.slots.iter().enumerate().map(fork).collect();
-        let [columns, thresholds, next] = [columns, thresholds, next].map(Tensor::vector);
-        let (columns, next) = (builder.constant(columns)?, builder.constant(next)?);
-        let thresholds = builder.constant(thresholds.cast(self.keys.dtype))?;
-        let mut at =
-            builder.iota(roots.len())?.add(first_root)?.expand(&[x.dim(0)?, roots.len().into()])?;
-        for _ in 0..self.depth(first_root)? {
-            let above = keys
-                .gather_elements(1, columns.gather(0, at)?)?
-                .greater(thresholds.gather(0, at)?)?;
-            at = next.gather(0, at)?.add(above.cast(DType::I64)?)?;
+        let roots = (first_root..self.slots.len()).map(|slot| slot as u32).collect();
+        let mut operands =
+            vec![keys, builder.constant(Tensor::vector(thresholds).cast(self.keys.dtype))?];
+        for table in [columns, next, roots] {
+            operands.push(builder.constant(Tensor::vector(table))?);
         }
-        Ok(at)
+        builder.emit(Op::Descend { depth: self.depth(first_root)? }, &operands)
     }
 }

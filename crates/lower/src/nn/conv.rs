@@ -67,21 +67,11 @@ impl<'a> Convolution<'a> {
         let mut slides = self.slides.clone();
         match (x.dtype(), &self.slides[..]) {
             (DType::F32, [_]) => {
-                let single = Window { size: 1, stride: 1, dilation: 1 };
-                slides.insert(0, Slide::new(single, NO_PAD, &Dim::ONE));
-                let (x, weights) = (x.unsqueeze(&[2])?, weights.unsqueeze(&[2])?);
-                Self { x, weights, slides, ..self }.compute(bias)?.squeeze(&[2])
+                Self { x, weights, ..self }.as_image()?.compute(bias)?.squeeze(&[2])
             }
             (DType::F32, [rows, columns]) => {
-                let conv = Conv {
-                    windows: [rows.window, columns.window],
-                    pads: [rows.pad.clone(), columns.pad.clone()],
-                    groups: self.groups,
-                    algorithm: Algorithm::Direct,
-                    narrow: false,
-                };
                 let operands: Vec<_> = [x, weights].into_iter().chain(bias).collect();
-                x.builder.emit(Op::Conv(Box::new(conv)), &operands)
+                x.builder.emit(Op::Conv(self.core(rows, columns)), &operands)
             }
             // The first axis's positions join the batch, and its window joins the channels.
             (DType::F32, [first, ..]) => {
@@ -99,6 +89,24 @@ impl<'a> Convolution<'a> {
                 self.contract(patches, bias)
             }
         }
+    }
+
+    /// That of a line, as that of an image of one row.
+    fn as_image(&self) -> Result<Self> {
+        let single = Slide::new(Window { size: 1, stride: 1, dilation: 1 }, NO_PAD, &Dim::ONE);
+        let slides = [single].into_iter().chain(self.slides.iter().cloned()).collect();
+        let (x, weights) = (self.x.unsqueeze(&[2])?, self.weights.unsqueeze(&[2])?);
+        Ok(Self { x, weights, slides, groups: self.groups })
+    }
+
+    fn core(&self, rows: &Slide, columns: &Slide) -> Box<Conv> {
+        Box::new(Conv {
+            windows: [rows.window, columns.window],
+            pads: [rows.pad.clone(), columns.pad.clone()],
+            groups: self.groups,
+            algorithm: Algorithm::Direct,
+            narrow: false,
+        })
     }
 
     /// The result, given the elements `[n, c, kernel.., positions..]` that the windows see.
@@ -121,6 +129,16 @@ impl<'a> Convolution<'a> {
     fn integers(self, x_zero: Option<Value<'a>>, w_zero: Option<Value<'a>>) -> Result<Value<'a>> {
         let (x, weights, axes) = (self.x, self.weights, self.slides.len());
         let (x_zero, w_zero) = (zero_point(x, x_zero)?.item()?, zero_point(weights, w_zero)?);
+        if axes == 1 {
+            return self.as_image()?.integers(Some(x_zero), Some(w_zero))?.squeeze(&[2]);
+        }
+        if let ([rows, columns], Some(shape)) = (&self.slides[..], weights.ty().fixed_shape())
+            && let conv = self.core(rows, columns)
+            && conv.suits_integers(shape[0], shape[1])
+        {
+            let operands = [x, x_zero, weights, w_zero.expand(&[shape[0].into()])?];
+            return x.builder.emit(Op::IntConv(conv, None), &operands);
+        }
         if self.groups == 1 {
             let rows = unfold(x, &self.slides, x_zero)?.move_axis(1, -1)?;
             let rows = rows.reshape(&[x.dim(0)? * volume(&counts(&self.slides)), self.terms()?])?;

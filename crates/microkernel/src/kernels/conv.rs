@@ -47,15 +47,7 @@ unsafe impl Microkernel for Conv {
 
     fn pack(&self, isa: Isa, weights: &[Weights]) -> Result<PackedConv, Error> {
         let [weights] = weights else { return Err(Error::Unsuited) };
-        let layout = weights.layout();
-        let shape = ConvShape {
-            in_channels: layout.shape[1] * self.groups,
-            out_channels: layout.shape[0],
-            groups: self.groups,
-            kernel: self.windows.map(|window| window.size),
-            strides: self.windows.map(|window| window.stride),
-            dilations: self.windows.map(|window| window.dilation),
-        };
+        let (layout, shape) = (weights.layout(), shape_of(weights, self.windows, self.groups));
         if (self.groups, self.algorithm) == (1, ConvAlgorithm::Direct)
             && let Some(levels) = weights.levels(0)?
         {
@@ -94,6 +86,18 @@ unsafe impl Microkernel for Conv {
         };
         // SAFETY: the caller vouches for the operands.
         unsafe { runner.finish(&pellucid_simd::Conv::new(packed, operands, call.threads)) }
+    }
+}
+
+pub fn shape_of(weights: &Weights, windows: [Window; 2], groups: usize) -> ConvShape {
+    let shape = &weights.layout().shape;
+    ConvShape {
+        in_channels: shape[1] * groups,
+        out_channels: shape[0],
+        groups,
+        kernel: windows.map(|window| window.size),
+        strides: windows.map(|window| window.stride),
+        dilations: windows.map(|window| window.dilation),
     }
 }
 

@@ -2,7 +2,6 @@
 
 use pellucid_ir::Op;
 use pellucid_simd::{Isa, PackedIntMatrix};
-use pellucid_tensor::DType;
 
 use crate::call::{Call, Runner};
 use crate::contract::{Candidate, Microkernel, Need, Needs};
@@ -36,19 +35,12 @@ unsafe impl Microkernel for IntMatMul {
         call: &Call<'_>,
         runner: &mut dyn Runner,
     ) -> Result<(), Error> {
-        let (a, a_zero, out) = (call.operand(0)?, call.operand(1)?, call.result);
+        let (out, threads) = (call.result, call.threads);
         let rows = (0..out.rank() - 1).map(|axis| out.size(axis)).product();
         // SAFETY: the caller vouches for the operands, of which the zero point is a scalar.
         unsafe {
-            runner.finish(&pellucid_simd::IntMatMul::new(
-                a.pointer(),
-                a.dtype() == DType::I8,
-                a_zero.level(),
-                rows,
-                packed,
-                out.pointer(),
-                call.threads,
-            ))
+            let a = call.integers(0)?;
+            runner.finish(&pellucid_simd::IntMatMul::new(a, rows, packed, out.pointer(), threads))
         }
     }
 }

@@ -3,9 +3,12 @@
 mod attention;
 mod blocks;
 mod conv;
+mod int_add;
+mod int_conv;
 mod int_matmul;
 mod matmul;
 mod pool;
+mod trees;
 
 use crate::chosen::Chosen;
 use crate::contract::{Candidate, Microkernel, Needs};
@@ -18,8 +21,11 @@ const MICROKERNELS: &[Offer] = &[
     offer::<matmul::MatMul>,
     offer::<int_matmul::IntMatMul>,
     offer::<conv::Conv>,
+    offer::<int_conv::IntConv>,
+    offer::<int_add::IntAdd>,
     offer::<pool::Pool>,
     offer::<attention::Attention>,
+    offer::<trees::Trees>,
 ];
 
 /// The microkernel for a node, and what it needs.

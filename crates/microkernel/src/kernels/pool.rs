@@ -1,7 +1,8 @@
-//! Two-dimensional pools in f32.
+//! Two-dimensional pools.
 
 use pellucid_ir::{Op, Reduction, Window};
 use pellucid_simd::{Isa, PoolKind, PoolOperands};
+use pellucid_tensor::DType;
 
 use super::conv::CHANNELS_LAST;
 use crate::call::{Call, Runner};
@@ -21,9 +22,11 @@ unsafe impl Microkernel for Pool {
 
     fn accept(node: &Candidate<'_>) -> Option<(Self, Needs)> {
         let Op::Pool(pool) = node.op else { return None };
-        let kind = match pool.reduction {
-            Reduction::Max => PoolKind::Max,
-            Reduction::Sum => PoolKind::Sum,
+        let kind = match (pool.reduction, node.result.dtype) {
+            (Reduction::Max, DType::F32) => PoolKind::Max,
+            (Reduction::Sum, DType::F32) => PoolKind::Sum,
+            (Reduction::Max, DType::U8) => PoolKind::MaxLevel { signed: false },
+            (Reduction::Max, DType::I8) => PoolKind::MaxLevel { signed: true },
             _ => return None,
         };
         let needs = Needs {

@@ -7,6 +7,7 @@ use crate::axes::{inverse, permuted, reshaped_order, same_order};
 use crate::constants::views;
 use crate::pass::only_if;
 use crate::patch::Edit;
+use crate::pattern::takes_images;
 use crate::{Outcome, Pass, Patch};
 
 pub const PASS: Pass = Pass::new(
@@ -21,7 +22,7 @@ fn rule(graph: &Graph, id: NodeId) -> Outcome {
     let node = &graph[id];
     only_if(node.layout.is_none() && !graph.is_output(id))?;
     let followed = match node.op {
-        Op::Conv(_) | Op::Pool(_) => return Ok(Patch(Edit::Layout(CHANNELS_LAST.into()))),
+        ref op if takes_images(op) => return Ok(Patch(Edit::Layout(CHANNELS_LAST.into()))),
         Op::Reshape(_) => return rearranged_pixels(graph, id),
         Op::Map(_) | Op::Concat(_) => &node.inputs[..],
         Op::Pad(_) | Op::Reduce(..) | Op::Mean(_) | Op::Normalize { .. } | Op::Softmax(_) => {
@@ -30,9 +31,8 @@ fn rule(graph: &Graph, id: NodeId) -> Outcome {
         Op::Gather(_) if graph[node.inputs[1]].ty.rank() == 1 => &node.inputs[..1],
         _ => return Err(NoMatch),
     };
-    let is_convolved = |reader: NodeId| {
-        matches!(graph[reader].op, Op::Conv(_) | Op::Pool(_)) && graph[reader].inputs[0] == id
-    };
+    let is_convolved =
+        |reader: NodeId| takes_images(&graph[reader].op) && graph[reader].inputs[0] == id;
     if graph.consumers(id).any(is_convolved) {
         return Ok(Patch(Edit::Layout(CHANNELS_LAST.into())));
     }

@@ -29,7 +29,12 @@ fn rule(graph: &Graph, id: NodeId, budget: &mut usize) -> Outcome {
     let node = &graph[id];
     only_if(!matches!(
         node.op,
-        Op::Constant(_) | Op::Input(_) | Op::Conv(_) | Op::Attention { .. } | Op::Splice { .. }
+        Op::Constant(_)
+            | Op::Input(_)
+            | Op::Conv(_)
+            | Op::IntConv(..)
+            | Op::Attention { .. }
+            | Op::Splice { .. }
     ))?;
     only_if(node.op.results().is_none())?;
     let weights: Vec<_> = node.inputs.iter().map(|&input| stored(graph, input)).try_collect()?;

@@ -21,7 +21,7 @@ pub fn fuse(graph: &Graph, concern: Concern) -> Sweep {
 
 /// Whether it is that of a convolution, whose epilogue goes pixel by pixel, with few channels.
 fn has_short_rows(graph: &Graph, domain: &Domain) -> bool {
-    domain.anchor.is_some_and(|anchor| matches!(graph[anchor].op, Op::Conv(_)))
+    domain.anchor.is_some_and(|anchor| matches!(graph[anchor].op, Op::Conv(_) | Op::IntConv(..)))
         && domain.shape[1].as_usize().is_some_and(|channels| channels < 8)
 }
 

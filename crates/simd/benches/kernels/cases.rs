@@ -75,7 +75,60 @@ fn integer(isa: Isa, [m, k, n]: [usize; 3], range: i32) -> Runner {
     // SAFETY: `b` is live.
     let mut packed = cold(k * n, &|| unsafe { PackedIntMatrix::new(isa, b, k, n, &[]) }.unwrap());
     Box::new(move || {
-        run(&IntMatMul::new(a.ptr(), false, 9, m, &packed(), out.ptr(), 1), &mut scratch)
+        let a = IntInput { ptr: a.ptr(), signed: false, zero: 9 };
+        run(&IntMatMul::new(a, m, &packed(), out.ptr(), 1), &mut scratch)
+    })
+}
+
+/// As [`conv`], on bytes, with its sums quantized again.
+fn int_conv(
+    isa: Isa,
+    [size, in_channels, out_channels, side, stride, groups]: [usize; 6],
+) -> Runner {
+    let (kernel, strides, dilations) = ([side; 2], [stride; 2], [1; 2]);
+    let shape = ConvShape { in_channels, out_channels, groups, kernel, strides, dilations };
+    let len = out_channels * in_channels / groups * side * side;
+    let weights: Vec<u8> = (0..len).map(|at| ((at * 7 % 61) as u8).wrapping_sub(30)).collect();
+    let zeros = vec![0; out_channels];
+    let mut packed = cold(len, &|| PackedIntConv::new(isa, shape, &weights, true, &zeros).unwrap());
+    let lens = [size * size * in_channels, size * size * out_channels, out_channels, 0];
+    let [mut input, mut out, mut numbers, mut scratch] = lens.map(Data::new);
+    Box::new(move || {
+        let (factors, levels) = (numbers.ptr(), Levels { zero: 9, range: [0, 255] });
+        let scaling = Some(Scaling { factors, offsets: factors, levels });
+        let operands = IntConvOperands {
+            batch: 1,
+            in_size: [size; 2],
+            out_size: [size.div_ceil(stride); 2],
+            pads: [side / 2; 2],
+            input: IntInput { ptr: input.ptr(), signed: false, zero: 9 },
+            out: IntOutput { ptr: out.ptr(), row_stride: out_channels, scaling },
+        };
+        run(&IntConv::new(&packed(), operands, 1), &mut scratch)
+    })
+}
+
+fn int_add(isa: Isa, shape: [usize; 2]) -> Runner {
+    let [mut a, mut b, mut out, mut scratch] = [shape[0] * shape[1]; 4].map(Data::new);
+    Box::new(move || {
+        let terms = [a.ptr(), b.ptr()].map(|ptr| (IntInput { ptr, signed: false, zero: 9 }, 0.7));
+        let levels = Levels { zero: 9, range: [0, 255] };
+        run(&IntAdd::new(isa, terms, levels, out.ptr(), shape, 1), &mut scratch)
+    })
+}
+
+/// Full trees of depth 6 over 32 columns.
+fn trees(_: Isa, samples: usize, trees: usize) -> Runner {
+    let fork = |at: usize| {
+        let (tree, place) = (at / 128 * 128, at % 128);
+        let (next, threshold) = if place < 64 { (tree + 2 * place, 0) } else { (at, i32::MAX) };
+        Fork { column: (at * 7 % 32) as u32, next: next as u32, threshold }
+    };
+    let roots: Vec<_> = (0..trees as u32).map(|tree| 128 * tree + 1).collect();
+    let forest = Forest::new((0..128 * trees).map(fork).collect(), &roots, 6).unwrap();
+    let [mut keys, mut out, mut scratch] = [samples * 32, samples * trees, 0].map(Data::new);
+    Box::new(move || {
+        run(&Descent::new(&forest, keys.ptr(), [samples, 32], out.ptr(), 1).unwrap(), &mut scratch)
     })
 }
 
@@ -317,7 +370,14 @@ pub fn all() -> Vec<Case> {
         [28, 256, 256, 3, 1, 32],
         [14, 512, 512, 3, 1, 32],
     ];
+    for size in [[3136, 256], [49, 2048]] {
+        case!("int_add/{size:?}", int_add(size));
+    }
+    for [samples, count] in [[1, 200], [1000, 200]] {
+        case!("trees/{samples}x{count}", trees(samples, count));
+    }
     for size in squares.into_iter().chain(others) {
+        case!("int_conv/{size:?}", int_conv(size));
         let algorithm = ConvAlgorithm::Direct;
         case!("conv/{size:?}", conv(size, algorithm));
     }

@@ -138,7 +138,8 @@ impl<'a> BlockMatMul<'a> {
             }
             let tiles = Tiles { a, rows: rows.len(), b, cols, c: self.out.add(rows.start * n) };
             // The constant spares the instruction sets that never fuse a copy of every kernel.
-            match const { V::LANES > 8 } && V::has_fused_dot() {
+            // Narrow levels are the same numbers as `u8` and as `i8`.
+            match const { V::LANES > 8 || V::SIGNED_DOT && BITS < 8 } && V::has_fused_dot() {
                 true => tiles.run::<V, BITS, true>(),
                 false => tiles.run::<V, BITS, false>(),
             }

@@ -3,11 +3,7 @@
 use super::pack::middle;
 use super::{PackedBlocks, STEP};
 use crate::Matrix;
-use crate::vector::{Vector, kernel};
-
-/// Adding this rounds a float to an integer, which is then its low bits. Adding its bits to an
-/// integer below 2^22 makes the float that is their sum.
-pub(super) const ROUND: f32 = 12_582_912.0;
+use crate::vector::{ROUND, Vector, kernel};
 
 /// A run of smaller magnitude is scaled as if it had this one, whose reciprocal is finite.
 const LEAST_PEAK: f32 = 1e-36;

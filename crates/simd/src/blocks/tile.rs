@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
-use super::quantize::{ROUND, Run, band_rows};
+use super::quantize::{Run, band_rows};
 use super::{PackedBlocks, STEP, WIDE_PANELS};
-use crate::vector::{Lanes, Vector, kernel, opaque, prefetch};
+use crate::vector::{Lanes, ROUND, Vector, kernel, opaque, prefetch};
 
 /// Some quantized rows, times the columns `cols` of `b`, which start a panel.
 pub(super) struct Tiles<'a> {

@@ -33,20 +33,20 @@ impl ConvShape {
         (self.kernel, self.strides, self.dilations, self.groups) == ([3, 3], [1, 1], [1, 1], 1)
     }
 
-    fn group_inputs(&self) -> usize {
+    pub(crate) fn group_inputs(&self) -> usize {
         self.in_channels / self.groups
     }
 
-    fn group_outputs(&self) -> usize {
+    pub(crate) fn group_outputs(&self) -> usize {
         self.out_channels / self.groups
     }
 
-    fn taps(&self) -> usize {
+    pub(crate) fn taps(&self) -> usize {
         product(&self.kernel)
     }
 
     /// The multiply-adds of one output element.
-    fn depth(&self) -> usize {
+    pub(crate) fn depth(&self) -> usize {
         self.taps().saturating_mul(self.group_inputs())
     }
 }

@@ -1,11 +1,12 @@
 //! Packing of 8-bit weights, and the bounds within which their products sum in 16 bits.
 
-use super::{BLOCK, QUADS};
+use super::tile::{SHORT, TALL};
+use super::{BLOCK, QUADS, TILE_ROWS};
 use crate::Isa;
 use crate::buffer::{AllocError, Buffer};
 use crate::isa::dispatch;
 use crate::matrix::step;
-use crate::vector::{MAX_PANEL, Vector, kernel};
+use crate::vector::{Lanes, MAX_PANEL, Vector, kernel};
 
 /// Where the elements of an 8-bit matrix lie.
 #[derive(Clone, Copy, Debug)]
@@ -17,10 +18,33 @@ pub struct IntMatrix {
     pub signed: bool,
 }
 
+/// What multiplies a packed matrix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Multiplier {
+    /// Instructions that multiply pairs of bytes, or of 16-bit halves.
+    Pairs,
+    /// A fused dot product of quads.
+    Dots,
+    /// AMX.
+    Tiles,
+}
+
+impl Multiplier {
+    fn of(isa: Isa) -> Self {
+        match isa {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Amx if super::amx::is_granted() => Self::Tiles,
+            _ if dispatch!(isa, V => V::has_fused_dot()) => Self::Dots,
+            _ => Self::Pairs,
+        }
+    }
+}
+
 /// A constant right side of [`IntMatMul`](crate::IntMatMul), with its zero points.
 #[derive(Debug)]
 pub struct PackedIntMatrix {
     pub(super) isa: Isa,
+    pub(super) multiplier: Multiplier,
     pub(super) k: usize,
     pub(super) n: usize,
     /// Panels of blocks. A block has a row for each quad of `i8`, and then one of their sums, as
@@ -60,6 +84,7 @@ impl PackedIntMatrix {
         let count = n.div_ceil(panel);
         let mut packed = PackedIntMatrix {
             isa,
+            multiplier: Multiplier::of(isa),
             k,
             n,
             panels: Buffer::new(&[count, blocks, BLOCK_ROWS, panel, 4])?,
@@ -92,6 +117,15 @@ impl PackedIntMatrix {
         self.k.div_ceil(BLOCK)
     }
 
+    /// The rows of the tallest tile that multiplies it.
+    pub(super) fn band(&self) -> usize {
+        match self.multiplier {
+            Multiplier::Tiles => TILE_ROWS,
+            Multiplier::Dots if self.isa.lanes() > 8 => TALL,
+            _ => SHORT,
+        }
+    }
+
     /// Where a block starts, counted through all the panels.
     #[inline(always)]
     pub(super) fn block(&self, index: usize, panel: usize) -> *mut f32 {
@@ -105,6 +139,10 @@ impl PackedIntMatrix {
         let cols = panel.min(self.n - first);
         // SAFETY: these are elements of `b`, and quads of this block.
         unsafe {
+            if b.row_stride == 1 && cols == panel && first_row + BLOCK <= self.k {
+                let src = step(b.ptr.add(first_row), first, b.col_stride);
+                return transpose::<V>(src, b.col_stride, flip, self.block(index, panel));
+            }
             kernel!(
                 V,
                 for quad in 0..QUADS {
@@ -171,5 +209,24 @@ impl PackedIntMatrix {
     /// The memory that it holds.
     pub fn bytes(&self) -> usize {
         [&self.panels, &self.limits, &self.zeros, &self.sums].map(Buffer::bytes).iter().sum()
+    }
+}
+
+/// Writes a whole block whose columns are dense, and lie `col_stride` apart.
+unsafe fn transpose<V: Vector>(src: *const u8, col_stride: isize, flip: u8, dst: *mut f32) {
+    let columns: [*const f32; MAX_PANEL] =
+        std::array::from_fn(|col| step(src, col, col_stride).cast());
+    // SAFETY: the caller vouches for the block's columns, for `dst` and for the instruction set.
+    unsafe {
+        kernel!(
+            V,
+            for first in (0..QUADS).step_by(4) {
+                for col in [0, V::LANES] {
+                    let quads = V::load_columns(columns.as_ptr().add(col), first);
+                    let quads = quads.xor([V::splat(f32::from_ne_bytes([flip; 4])); 4]);
+                    V::store_each(quads, dst.add(first * 2 * V::LANES + col), 2 * V::LANES);
+                }
+            }
+        )
     }
 }

@@ -3,19 +3,26 @@
 use std::ops::Range;
 
 use super::pack::{BLOCK_ROWS, SATURATES};
-use super::{PackedIntMatrix, QUADS, Staged};
-use crate::microkernel::TILE_ROWS;
+use super::stage::Staged;
+use super::{BLOCK, PackedIntMatrix, QUADS};
 use crate::vector::{Vector, kernel, opaque, prefetch};
 
-/// A stack of register tiles over one panel.
+/// The height of the tallest tile: with a fused dot product and 32 registers, and otherwise.
+pub(super) const TALL: usize = 12;
+pub(super) const SHORT: usize = 6;
+
+/// A stack of tiles over one panel.
 pub(super) struct Stack<'a> {
     pub a: Staged,
     pub a_zero: u8,
     pub b: &'a PackedIntMatrix,
-    pub rows: usize,
+    /// Among the staged ones, of which there are `all_rows`.
+    pub rows: Range<usize>,
+    pub all_rows: usize,
     pub first_col: usize,
-    pub cols: usize,
-    pub c: *mut f32,
+    /// Where `sum a b` goes, with a whole panel for each row. With no fused dot product it is
+    /// `sum (a - x) b`.
+    pub sums: *mut f32,
 }
 
 type Sums<V, const ROWS: usize> = [[V; 2]; ROWS];
@@ -23,55 +30,73 @@ type Sums<V, const ROWS: usize> = [[V; 2]; ROWS];
 /// One block of a tile's rows and of a panel.
 #[derive(Clone, Copy)]
 struct Block<const ROWS: usize> {
-    rows: [*const f32; ROWS],
+    rows: *const f32,
     weights: *const f32,
+    /// An even number of them, which has all that are not padding.
+    quads: usize,
     /// What to prefetch meanwhile, and how many bytes of it for every two quads.
     ahead: *const u8,
     ahead_step: usize,
 }
 
 impl Stack<'_> {
+    /// The tiles of `height` take turns to fetch the next panel. This is where the one that starts
+    /// at `row` begins, and the bytes that it fetches for each block.
+    #[inline(always)]
+    pub fn share_of_next_panel(&self, row: usize, height: usize) -> (*const u8, usize) {
+        let (blocks, panel) = (self.b.blocks(), self.b.isa.panel());
+        let share = (BLOCK_ROWS * panel * 4).div_ceil(self.all_rows.div_ceil(height));
+        let next = self.b.block((self.first_col / panel + 1) * blocks, panel).cast::<u8>();
+        (next.wrapping_add(row / height * blocks * share), share)
+    }
+
     /// # Safety
     ///
     /// The CPU has `V`, and its fused dot product if `FUSED`. All that the fields describe is valid.
     pub unsafe fn run<V: Vector, const FUSED: bool>(&self) {
-        let rows = self.rows.next_multiple_of(2);
-        let whole = rows - rows % TILE_ROWS;
-        // SAFETY: the tiles add up to the staged rows.
+        let mut rows = self.rows.start..self.rows.end.next_multiple_of(2);
+        // SAFETY: the tiles add up to the staged rows, and none crosses a band.
         unsafe {
-            self.tiles::<V, TILE_ROWS, FUSED>(0..whole);
-            match rows - whole {
-                2 => self.tiles::<V, 2, FUSED>(whole..rows),
-                _ => self.tiles::<V, 4, FUSED>(whole..rows),
+            if const { FUSED && V::LANES > 8 } {
+                self.tiles::<V, TALL, FUSED>(&mut rows);
             }
+            self.tiles::<V, SHORT, FUSED>(&mut rows);
+            self.tiles::<V, 4, FUSED>(&mut rows);
+            self.tiles::<V, 2, FUSED>(&mut rows);
         }
     }
 
-    unsafe fn tiles<V: Vector, const ROWS: usize, const FUSED: bool>(&self, rows: Range<usize>) {
+    /// Takes as many whole tiles as there are from the start of `left`.
+    #[inline(always)]
+    unsafe fn tiles<V: Vector, const ROWS: usize, const FUSED: bool>(
+        &self,
+        left: &mut Range<usize>,
+    ) {
+        let rows = left.start..left.end - left.len() % ROWS;
+        if rows.is_empty() {
+            return;
+        }
+        left.start = rows.end;
         let (b, blocks, panel) = (self.b, self.b.blocks(), 2 * V::LANES);
+        let band = if FUSED && V::LANES > 8 { TALL } else { SHORT };
         let first_block = self.first_col / panel * blocks;
-        let weights = |index: usize| b.block(first_block + index, panel).cast_const();
-        // The tiles take turns to fetch the next panel.
-        let share = (BLOCK_ROWS * panel * 4).div_ceil(self.rows.div_ceil(TILE_ROWS));
-        // SAFETY: both operands are padded to whole tiles and blocks; stores stop at the edges.
+        let (mut ahead, share) = self.share_of_next_panel(rows.start, band);
+        let mut a = self.a.row(rows.start);
+        // SAFETY: both operands are padded to whole tiles and blocks, and so are the sums.
         unsafe {
-            kernel!(V, {
-                let fetched = rows.start / TILE_ROWS * blocks * share;
-                let mut ahead = weights(blocks).cast::<u8>().wrapping_add(fetched);
+            kernel!(
+                V,
                 for first in rows.step_by(ROWS) {
-                    let mut sums = self.start::<V, ROWS, FUSED>(first);
+                    let mut sums = [[V::splat(0.0); 2]; ROWS];
                     for index in 0..blocks {
-                        let mut block = Block {
-                            rows: [std::ptr::null(); ROWS],
-                            weights: weights(index),
+                        let block = Block::<ROWS> {
+                            rows: a.cast(),
+                            weights: b.block(first_block + index, panel),
+                            quads: (b.k - index * BLOCK).min(BLOCK).div_ceil(8) * 2,
                             ahead,
                             ahead_step: share / (QUADS / 2),
                         };
-                        ahead = ahead.wrapping_add(share);
-                        for row in 0..ROWS {
-                            block.rows[row] =
-                                self.a.blocks.add((first + row) * blocks + index).cast();
-                        }
+                        (a, ahead) = (a.wrapping_add(band), ahead.wrapping_add(share));
                         if FUSED {
                             block.accumulate::<V, FUSED_DOT>(&mut sums);
                             continue;
@@ -86,54 +111,12 @@ impl Stack<'_> {
                             false => block.add_wide(&mut sums, self.a_zero, limit == SATURATES),
                         }
                     }
-                    self.store(first, &sums);
-                }
-            })
-        }
-    }
-
-    /// The terms of the zero points, but for `x sum b` where each block takes off its own.
-    #[inline(always)]
-    unsafe fn start<V: Vector, const ROWS: usize, const FUSED: bool>(
-        &self,
-        first: usize,
-    ) -> Sums<V, ROWS> {
-        // SAFETY: the columns' terms are padded to a whole panel, and these rows are staged.
-        unsafe {
-            let mut sums = [[V::splat(0.0); 2]; ROWS];
-            for v in 0..2 {
-                let col = self.first_col + v * V::LANES;
-                for row in 0..ROWS {
-                    if FUSED {
-                        let totals = V::load(self.b.sums.start::<f32>().add(col));
-                        sums[row][v] = totals.mul_i32(V::splat(f32::from_bits(self.a_zero.into())));
-                    }
-                    if !self.b.centred {
-                        let zeros = V::load(self.b.zeros.start::<f32>().add(col));
-                        let total = V::broadcast(self.a.sums.add(first + row).cast());
-                        sums[row][v] = sums[row][v].add_i32(zeros.mul_i32(total));
+                    let dst = self.sums.add((first - self.rows.start) * panel);
+                    for row in 0..ROWS {
+                        V::store_each(sums[row], dst.add(row * panel), V::LANES);
                     }
                 }
-            }
-            sums
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn store<V: Vector, const ROWS: usize>(&self, first: usize, sums: &Sums<V, ROWS>) {
-        let whole = first + ROWS <= self.rows && self.cols == 2 * V::LANES;
-        // SAFETY: no store passes the rows or the columns.
-        unsafe {
-            for row in 0..ROWS {
-                let c = self.c.wrapping_add((first + row).wrapping_mul(self.b.n));
-                if whole {
-                    V::store_each(sums[row], c, V::LANES);
-                } else if first + row < self.rows {
-                    for (sum, at) in sums[row].iter().zip((0..self.cols).step_by(V::LANES)) {
-                        sum.store_up_to(c.add(at), self.cols - at);
-                    }
-                }
-            }
+            )
         }
     }
 }
@@ -201,14 +184,14 @@ impl<const ROWS: usize> Block<ROWS> {
         let mut first = 0;
         // SAFETY: these are the block's quads, and the caller vouches for the way.
         unsafe {
-            while first < QUADS {
+            while first < self.quads {
                 prefetch(self.ahead);
                 self.ahead = self.ahead.wrapping_add(self.ahead_step);
                 for step in 0..2 {
                     let weights = V::load_each::<2>(self.weights, V::LANES);
                     self.weights = self.weights.add(2 * V::LANES);
                     for row in 0..ROWS {
-                        let x = V::broadcast(self.rows[row].add(first).add(step));
+                        let x = V::broadcast(self.rows.add(row * QUADS + step).add(first));
                         for v in 0..2 {
                             let (sum, weight) = (sums[row][v], weights[v]);
                             sums[row][v] = match WAY {

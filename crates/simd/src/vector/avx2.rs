@@ -94,6 +94,24 @@ impl Vector for Avx2 {
             _mm256_maskstore_ps(dst, Self::first(count), self.0)
         }
 
+        #[unsafe] fn load_bytes(src: *const u8, count: usize) -> Self {
+            let bytes = match count >= 8 {
+                true => src.cast::<i64>().read_unaligned(),
+                false => (0..count).fold(0, |word, i| word | i64::from(*src.add(i)) << (8 * i)),
+            };
+            Self::from_bits(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(bytes)))
+        }
+        #[unsafe] fn store_bytes(self, dst: *mut u8, count: usize) {
+            let quads = _mm256_shuffle_epi8(self.bits(), _mm256_set1_epi32(0x0c08_0400));
+            let both = _mm256_permutevar8x32_epi32(quads, _mm256_set1_epi64x(4 << 32));
+            let bytes = _mm_cvtsi128_si64(_mm256_castsi256_si128(both));
+            match count >= 8 {
+                true => dst.cast::<i64>().write_unaligned(bytes),
+                false => (0..count).for_each(|i| *dst.add(i) = (bytes >> (8 * i)) as u8),
+            }
+        }
+
+        fn to_floats(self) -> Self { Self(_mm256_cvtepi32_ps(self.bits())) }
         fn permute(self, from: Self) -> Self { Self(_mm256_permutevar8x32_ps(self.0, from.bits())) }
         fn settled(self) -> Self { Self(opaque(self.0)) }
         fn canonical(self) -> Self { self.or(Self(_mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, self.0))) }

@@ -98,6 +98,21 @@ impl Vector for Avx512 {
             _mm512_mask_storeu_ps(dst, ((1u32 << count) - 1) as u16, self.0)
         }
 
+        #[unsafe] fn load_bytes(src: *const u8, count: usize) -> Self {
+            let bytes = match count >= 16 {
+                true => _mm_loadu_si128(src.cast()),
+                false => _mm512_castsi512_si128(_mm512_maskz_loadu_epi8((1 << count) - 1, src.cast())),
+            };
+            Self::from_bits(_mm512_cvtepu8_epi32(bytes))
+        }
+        #[unsafe] fn store_bytes(self, dst: *mut u8, count: usize) {
+            match count >= 16 {
+                true => _mm_storeu_si128(dst.cast(), _mm512_cvtepi32_epi8(self.bits())),
+                false => _mm512_mask_cvtepi32_storeu_epi8(dst.cast(), (1 << count) - 1, self.bits()),
+            }
+        }
+
+        fn to_floats(self) -> Self { Self(_mm512_cvtepi32_ps(self.bits())) }
         fn permute(self, from: Self) -> Self { Self(_mm512_permutexvar_ps(from.bits(), self.0)) }
         fn settled(self) -> Self { Self(opaque(self.0)) }
         fn canonical(self) -> Self {

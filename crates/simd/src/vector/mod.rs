@@ -33,6 +33,10 @@ pub(crate) const MAX_LANES: usize = 16;
 /// The most columns of any panel.
 pub(crate) const MAX_PANEL: usize = 2 * MAX_LANES;
 
+/// Adding this rounds a float to an integer, which is then its low bits. Adding its bits to an
+/// integer below 2^22 makes the float that is their sum.
+pub(crate) const ROUND: f32 = 12_582_912.0;
+
 /// Arithmetic on 32-bit lanes, taken as `f32` unless a method says otherwise.
 pub(crate) trait Lanes: Copy {
     /// `value` in every lane, with `self` only as the proof that the CPU can.
@@ -126,6 +130,8 @@ pub(crate) trait Vector: Lanes {
     const LANES: usize;
     /// Whether [`Lanes::mul_add`] rounds once.
     const FUSES: bool = true;
+    /// Whether [`Vector::fused_dot`] takes both its operands as `i8`.
+    const SIGNED_DOT: bool = false;
 
     /// Calls `body` in a function of its own that is compiled for this instruction set.
     unsafe fn enter<R>(body: impl FnOnce() -> R) -> R;
@@ -184,6 +190,44 @@ pub(crate) trait Vector: Lanes {
             }
             Self::load(lanes.as_ptr())
         }
+    }
+
+    /// Loads a vector of `u8` as `i32`, or `count` of them if that is fewer.
+    #[inline(always)]
+    unsafe fn load_bytes(src: *const u8, count: usize) -> Self {
+        let (mut bytes, mut lanes) = ([0; MAX_LANES], [0u32; MAX_LANES]);
+        // SAFETY: the caller vouches for the elements, and the arrays hold any vector.
+        unsafe {
+            match count >= Self::LANES {
+                true => src.copy_to_nonoverlapping(bytes.as_mut_ptr(), Self::LANES),
+                false => src.copy_to_nonoverlapping(bytes.as_mut_ptr(), count),
+            }
+            for i in 0..Self::LANES {
+                lanes[i] = bytes[i].into();
+            }
+            Self::load(lanes.as_ptr().cast())
+        }
+    }
+
+    /// Stores the low byte of each lane, or of the first `count` if that is fewer.
+    #[inline(always)]
+    unsafe fn store_bytes(self, dst: *mut u8, count: usize) {
+        let bytes = self.lanes().map(|lane| lane.to_bits() as u8);
+        // SAFETY: the caller vouches for the elements.
+        unsafe {
+            match count >= Self::LANES {
+                true => dst.copy_from_nonoverlapping(bytes.as_ptr(), Self::LANES),
+                false => dst.copy_from_nonoverlapping(bytes.as_ptr(), count),
+            }
+        }
+    }
+
+    /// Each `i32`, as the nearest `f32`.
+    #[inline(always)]
+    fn to_floats(self) -> Self {
+        let lanes = self.lanes().map(|lane| lane.to_bits() as i32 as f32);
+        // SAFETY: `lanes` holds any vector, and `self` proves the instruction set.
+        unsafe { Self::load(lanes.as_ptr()) }
     }
 
     /// Lane `i` of the result is the lane that the integer in lane `i` of `from` names.

@@ -70,13 +70,22 @@ impl Lanes for Neon {
 
 impl Vector for Neon {
     const LANES: usize = 8;
+    const SIGNED_DOT: bool = true;
 
     #[inline(never)]
     unsafe fn enter<R>(body: impl FnOnce() -> R) -> R {
         body()
     }
 
+    fn has_fused_dot() -> bool {
+        std::arch::is_aarch64_feature_detected!("dotprod")
+    }
+
     intrinsics! {
+        #[unsafe] fn fused_dot(self, a: Self, b: Self) -> Self {
+            halves!(sums = self, a = a, b = b => signed_dot(sums, a, b))
+        }
+        fn to_floats(self) -> Self { halves!(a = self => vcvtq_f32_s32(vreinterpretq_s32_f32(a))) }
         #[unsafe] fn splat(value: f32) -> Self { Self([vdupq_n_f32(value); 2]) }
         #[unsafe] fn load(src: *const f32) -> Self { Self([load_four(src), load_four(src.add(4))]) }
         #[unsafe] fn load_f16(src: *const u16) -> Self {
@@ -121,4 +130,18 @@ impl Vector for Neon {
             })
         }
     }
+}
+
+/// The intrinsic would not be inlined into kernels, which are compiled for CPUs without it too.
+#[inline(always)]
+unsafe fn signed_dot(mut sums: float32x4_t, a: float32x4_t, b: float32x4_t) -> float32x4_t {
+    // SAFETY: the caller vouches for the extension, and the instruction touches only its registers.
+    unsafe {
+        std::arch::asm!(
+            ".arch_extension dotprod",
+            "sdot {:v}.4s, {:v}.16b, {:v}.16b", inout(vreg) sums, in(vreg) a, in(vreg) b,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
 }

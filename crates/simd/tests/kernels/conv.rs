@@ -2,7 +2,12 @@ use pellucid_simd::*;
 
 use crate::harness::*;
 
-fn random_shape(random: &mut Random, groups: usize, inputs: usize, outputs: usize) -> ConvShape {
+pub fn random_shape(
+    random: &mut Random,
+    groups: usize,
+    inputs: usize,
+    outputs: usize,
+) -> ConvShape {
     let (side, stride) = (random.pick(&[1, 3, 3, 5, 7]), random.pick(&[1, 1, 2]));
     let mut shape = ConvShape {
         in_channels: groups * inputs,

@@ -7,7 +7,7 @@ fn is_exact() {
     let mut random = Random(7);
     for _ in 0..300 {
         let (m, k, n) = (
-            random.pick(&[0, 1, 3, 6, 9, 146]),
+            random.pick(&[0, 1, 3, 6, 9, 23, 49, 146, 230]),
             random.pick(&[0, 1, 4, 7, 64, 67, 200]),
             random.pick(&[0, 1, 9, 16, 45, 270]),
         );
@@ -71,7 +71,8 @@ fn is_exact() {
                 };
                 // SAFETY: `b` is live.
                 let packed = unsafe { PackedIntMatrix::new(isa, b, k, n, &zeros) }.unwrap();
-                let job = IntMatMul::new(a.ptr, a_signed, a_zero, m, &packed, out.ptr, threads);
+                let a = IntInput { ptr: a.ptr, signed: a_signed, zero: a_zero };
+                let job = IntMatMul::new(a, m, &packed, out.ptr, threads);
                 let found = run(&job, [m, n], |row, col| out.get(row * n + col));
                 assert!(found == expected, "{isa} {m}x{k}x{n} {a_signed} {signed} {choices:?}");
             }

@@ -33,9 +33,7 @@ fn pools() {
             });
             match kind {
                 PoolKind::Sum => taps.sum(),
-                PoolKind::Max => {
-                    taps.fold(f64::NEG_INFINITY, |a, b| if b > a || b.is_nan() { b } else { a })
-                }
+                _ => taps.fold(f64::NEG_INFINITY, |a, b| if b > a || b.is_nan() { b } else { a }),
             }
         };
         let expected: Vec<f64> = (0..rows * channels).map(pooled).collect();
