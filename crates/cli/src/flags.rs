@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use pellucid::inspect::{Inspector, RecordedRun};
 use pellucid::{Graph, Isa, Limits, Model, OptLimit, Options, PassFilter, Port, Tensors};
 
 use crate::output::notice;
@@ -32,7 +33,7 @@ pub struct EngineFlags {
     /// Threads for one run [env: PELLUCID_THREADS]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
-    /// The widest instruction set: portable, avx2, avx512 or neon [env: PELLUCID_ISA]
+    /// The widest instruction set: portable, avx2, avx512, amx or neon [env: PELLUCID_ISA]
     #[arg(long)]
     isa: Option<Isa>,
     /// Fix a named dimension of the inputs; repeatable
@@ -74,9 +75,13 @@ impl EngineFlags {
 pub struct ModelFlags {
     /// An .onnx or .pt2 file [default: a built-in classifier of digits, with its input]
     pub model: Option<PathBuf>,
-    /// An .npz, .npy, .safetensors or .pb file; repeatable [default: seeded random inputs]
+    /// An .npz, .npy, .safetensors or .pb file, or a dump of PELLUCID_DUMP's; repeatable
+    /// [default: seeded random inputs]
     #[arg(long = "input", value_name = "[NAME=]FILE")]
     pub inputs: Vec<PathBuf>,
+    /// Which of that dump's runs to make again, numbered from 0 [default: 0]
+    #[arg(long, value_name = "N", requires = "inputs")]
+    run: Option<usize>,
     #[command(flatten)]
     pub engine: EngineFlags,
 }
@@ -86,6 +91,22 @@ impl ModelFlags {
     pub fn paths(&self) -> Result<Paths> {
         let inputs = self.inputs.iter().map(|argument| inputs::split(argument).1);
         Ok(Paths::within(self.engine.limits()?).reads(&self.model).reads(inputs))
+    }
+
+    /// The run to make again, if the input is a dump.
+    pub fn recorded(&self) -> Result<Option<RecordedRun>> {
+        match (&self.inputs[..], self.run) {
+            ([dump], run) if Inspector::is_dump(dump) => {
+                let found = Inspector::open(dump)?.recorded_run(run.unwrap_or(0));
+                Ok(Some(found.map_err(|error| format!("{}: {error}", dump.display()))?))
+            }
+            (_, Some(_)) => Err("--run: expected a dump as the only --input")?,
+            _ => Ok(None),
+        }
+    }
+
+    pub fn options(&self) -> Result<Options> {
+        Ok(self.recorded()?.iter().try_fold(self.engine.options()?, Options::repeating)?)
     }
 
     pub fn graph(&self) -> Result<Graph> {
@@ -98,13 +119,13 @@ impl ModelFlags {
 
     pub fn load(&self) -> Result<Model> {
         match &self.model {
-            Some(path) => self.engine.options()?.load(path).map_err(|error| self.blame(error)),
+            Some(path) => self.options()?.load(path).map_err(|error| self.blame(error)),
             None => self.compile(&self.graph()?),
         }
     }
 
     pub fn compile(&self, graph: &Graph) -> Result<Model> {
-        Model::new(graph, &self.engine.options()?).map_err(|error| self.blame(error))
+        Model::new(graph, &self.options()?).map_err(|error| self.blame(error))
     }
 
     /// Names the model in an error that is its fault, unless that names it already.
@@ -119,6 +140,9 @@ impl ModelFlags {
 
     /// What is fed to a model with these inputs.
     pub fn feed(&self, ports: &[Port]) -> Result<Tensors> {
+        if let Some(recorded) = self.recorded()? {
+            return Ok(recorded.inputs.into_iter().collect());
+        }
         if !self.inputs.is_empty() {
             return inputs::read(&self.inputs, ports, &self.engine.limits()?);
         }

@@ -4,12 +4,14 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use itertools::Itertools;
-use pellucid::inspect::{Against, Comparison, DiffOptions, Finding, Hunt, Tolerance, diff_dumps};
+use pellucid::inspect::{
+    Against, Comparison, DiffOptions, Finding, Hunt, Inspector, Tolerance, diff_dumps,
+};
 use pellucid::{Graph, Model, Port, Tap, Tensors};
 use serde::Serialize;
 
 use crate::flags::ModelFlags;
-use crate::inspect::{ReportFlags, busy, open, wrote};
+use crate::inspect::{ReportFlags, busy, open, with_record, wrote};
 use crate::output::{print, print_json};
 use crate::{Result, Status, inputs};
 
@@ -39,7 +41,7 @@ impl HuntFlags {
     }
 
     fn compiled(&self, graph: &Graph) -> Result<Model> {
-        Ok(Model::new(graph, &self.model.engine.options()?.lazy(true))?)
+        Ok(Model::new(graph, &self.model.options()?.lazy(true))?)
     }
 
     fn hunt(&self) -> Result<Hunt<'static>> {
@@ -107,6 +109,9 @@ pub struct Diff {
     /// The tensors' bytes of each dump, in order, unless they are where the dump says
     #[arg(long, alias = "debug_output_path", value_name = "FILE")]
     debug_output_path: Vec<PathBuf>,
+    /// The ETRecord of each dump of ExecuTorch's, in order
+    #[arg(long, value_name = "FILE")]
+    etrecord: Vec<PathBuf>,
     #[command(flatten)]
     hunt: HuntFlags,
     /// A dump to compare with the one that is given in place of MODEL
@@ -119,7 +124,8 @@ pub struct Diff {
 impl Diff {
     pub fn run(&self) -> Result<Status> {
         let tables = self.report.tables()?;
-        let paths = self.hunt.model.paths()?.reads(&self.against).reads(&self.other);
+        let paths =
+            self.hunt.model.paths()?.reads(&self.against).reads(&self.other).reads(&self.etrecord);
         paths.reads(&self.debug_output_path).writes("--html", self.report.html.as_ref()).check()?;
         let comparison = self.compare()?;
         if let Some(path) = &self.report.html {
@@ -134,26 +140,36 @@ impl Diff {
     }
 
     fn compare(&self) -> Result<Comparison> {
-        let against = match (&self.hunt.model.model, &self.other, &self.against) {
+        let (mut buffers, mut records) = (self.debug_output_path.iter(), self.etrecord.iter());
+        let mut dump = |path: &PathBuf| -> Result<_> {
+            let inspector = open(path, buffers.next())?;
+            let record = if inspector.is_of_executorch() { records.next() } else { None };
+            with_record(inspector, record)
+        };
+        let (first, against) = match (&self.hunt.model.model, &self.other, &self.against) {
             (Some(first), Some(second), _) => {
-                let _bar = busy("comparing the dumps")?;
-                let first = open(first, self.debug_output_path.first())?;
-                let second = open(second, self.debug_output_path.get(1))?;
-                let mut options = DiffOptions::default();
-                options.tolerance = self.hunt.tolerance();
-                return Ok(diff_dumps(&first, &second, &options)?);
+                (Some(dump(first)?), Against::Dump(dump(second)?.into()))
+            }
+            (.., Some(file)) if Inspector::is_dump(file) => {
+                (None, Against::Dump(dump(file)?.into()))
             }
             (.., Some(file)) if Against::is_model(file) => {
                 let graph = Graph::load_with(file, &self.hunt.model.engine.limits()?)?;
-                Against::from(&self.hunt.compiled(&graph)?)
+                (None, Against::from(&self.hunt.compiled(&graph)?))
             }
-            (.., Some(file)) => match self.debug_output_path.first() {
-                None => Against::file(file)?,
-                buffer => Against::Dump(open(file, buffer)?.into()),
-            },
-            _ if self.debug_output_path.is_empty() => Against::Reference,
-            _ => Err("--debug-output-path: expected a dump for it to belong to, found none")?,
+            (.., Some(file)) => (None, Against::file(file)?),
+            _ => (None, Against::Reference),
         };
+        if buffers.next().is_some() {
+            Err("--debug-output-path: expected a dump for it to belong to, found none")?;
+        } else if records.next().is_some() {
+            Err("--etrecord: expected a dump of ExecuTorch's for it to belong to, found none")?;
+        }
+        if let (Some(first), Against::Dump(second)) = (first, &against) {
+            let (_bar, mut options) = (busy("comparing the dumps")?, DiffOptions::default());
+            options.tolerance = self.hunt.tolerance();
+            return Ok(diff_dumps(&first, second, &options)?);
+        }
         let hunt = self.hunt.hunt_on_all()?.rank(self.rank);
         Ok(self.taps.iter().cloned().fold(hunt, Hunt::tap).diff(&against)?)
     }

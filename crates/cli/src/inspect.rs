@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use pellucid::DumpError;
-use pellucid::inspect::{InspectError, Inspector, SortKey, TableOptions};
+use pellucid::inspect::{EtRecord, InspectError, Inspector, SortKey, TableOptions};
 
 use crate::output::{notice, print, print_json, progress};
 use crate::paths::Paths;
@@ -19,6 +19,9 @@ pub struct Args {
     /// The file of the tensors' bytes [default: the one that the dump names, or debug_output.bin]
     #[arg(long, alias = "debug_output_path", value_name = "FILE")]
     debug_output_path: Option<PathBuf>,
+    /// The ETRecord of a dump of ExecuTorch's, for its handles, names and source lines
+    #[arg(long, value_name = "FILE")]
+    etrecord: Option<PathBuf>,
     /// Look at this run alone; runs are numbered from 0
     #[arg(long, value_name = "N")]
     run: Option<usize>,
@@ -92,6 +95,11 @@ pub fn open(dump: &Path, buffer: Option<&PathBuf>) -> Result<Inspector, InspectE
     buffer.map_or_else(|| Inspector::open(dump), |buffer| Inspector::open_with_buffer(dump, buffer))
 }
 
+pub fn with_record(inspector: Inspector, record: Option<&PathBuf>) -> Result<Inspector> {
+    let Some(path) = record else { return Ok(inspector) };
+    Ok(inspector.with_record(&EtRecord::open(path)?)?)
+}
+
 /// A bar for work of unknown length, until it is given one.
 pub fn busy(stage: &'static str) -> Result<ProgressBar> {
     let style = ProgressStyle::with_template("{spinner} {msg:32} {wide_bar} {elapsed}")?;
@@ -111,12 +119,14 @@ impl Args {
         Paths::default()
             .reads([&self.dump])
             .reads(&self.debug_output_path)
+            .reads(&self.etrecord)
             .writes_tensors("--extract", self.extract.as_ref())?
             .writes("--trace", self.trace.as_ref())
             .writes("--html", self.report.html.as_ref())
             .check()?;
         let bar = busy("reading the dump")?;
         let inspector = open(&self.dump, self.debug_output_path.as_ref())?;
+        let inspector = with_record(inspector, self.etrecord.as_ref())?;
         let inspector = self.run.into_iter().try_fold(inspector, Inspector::only_run)?;
         if let Some(earlier) = &self.against {
             let times = inspector.timings()?.against(&Inspector::open(earlier)?.timings()?)?;

@@ -116,7 +116,9 @@ impl Args {
 
     /// With the draws that the runs of a compiled model would have.
     fn interpret(&self, graph: &Graph, inputs: &Inputs<'_>) -> Result<Tensors> {
-        let mut draws = pellucid::first_draws(self.model.engine.seed)?;
+        let seed = self.model.engine.seed;
+        let recorded = self.model.recorded()?.and_then(|run| run.draws).filter(|_| seed.is_none());
+        let mut draws = recorded.map_or_else(|| pellucid::first_draws(seed), Ok)?;
         self.repeat(|| {
             let run = self.timed(Run::new().draws(draws));
             draws.run += 1;

@@ -216,6 +216,7 @@ fn run(
     Ok(Run {
         name,
         manifest: manifest.cloned(),
+        exported: None,
         draws: None,
         profile: None,
         events: events.collect(),

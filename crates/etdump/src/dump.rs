@@ -40,6 +40,9 @@ pub struct Run {
     /// The model; a dump of ExecuTorch's has none.
     #[doc(hidden)]
     pub manifest: Option<Arc<Manifest>>,
+    /// The program that a run of ExecuTorch's was exported from, once its record is known.
+    #[doc(hidden)]
+    pub exported: Option<Arc<Manifest>>,
     /// What its random operators drew, if the model has any.
     pub draws: Option<Draws>,
     /// How its kernels work, if the dump says.
@@ -52,6 +55,12 @@ pub struct Run {
 }
 
 impl Run {
+    /// What the handles and the values of its events refer to.
+    #[doc(hidden)]
+    pub fn model(&self) -> Option<&Arc<Manifest>> {
+        self.manifest.as_ref().or(self.exported.as_ref())
+    }
+
     /// The tensors of all events, then the outputs.
     pub fn tensors(&self) -> impl Iterator<Item = &StoredTensor> {
         self.events.iter().flat_map(|event| &event.tensors).chain(&self.outputs)
@@ -66,6 +75,9 @@ pub struct Event {
     pub name: String,
     /// The index of the kernel, or of ExecuTorch's instruction.
     pub instruction: Option<usize>,
+    /// The exported program's nodes, for an event of ExecuTorch's whose record is known.
+    #[doc(hidden)]
+    pub handles: Vec<u32>,
     /// The trips of the enclosing loops, outermost first.
     pub iteration: Vec<usize>,
     /// When it ran, if it was timed.
@@ -180,6 +192,11 @@ impl Dump {
     /// The blocks, in the order they were recorded.
     pub fn runs(&self) -> &[Run] {
         &self.runs
+    }
+
+    #[doc(hidden)]
+    pub fn runs_mut(&mut self) -> &mut [Run] {
+        &mut self.runs
     }
 
     /// What was left out, if the sink was ever full.

@@ -48,8 +48,8 @@ function loadManifest({ manifest, profile }) {
   view.kernels = timed;
 }
 
-// A dump of ExecuTorch's has no graph, so its operators are shown as a chain, each delegate's call
-// before the operators in it.
+// Of ExecuTorch's events, the operators are shown, each delegate's call before the operators in it.
+// Those that no record gives nodes become a chain of nodes of their own.
 function loadEvents() {
   const { events } = view;
   const works = (event) => ["kernel", "delegate"].includes(event.role);
@@ -59,11 +59,14 @@ function loadEvents() {
   }
   const place = (event) => 2 * (event.delegate ?? event).index + Number(Boolean(event.delegate));
   view.kernels = shown.sort((a, b) => place(a) - place(b));
+  let previous = [];
   for (const event of view.kernels) {
-    const { name, tensors } = event;
-    const sources = view.nodes.slice(-1);
-    const node = addNode({ handle: view.nodes.length + 1, name, op: event.ops[0] ?? name, tensors, sources });
-    Object.assign(event, { members: [node], payers: [node], within: [] });
+    if (!event.members?.length) {
+      const { name, tensors } = event;
+      const node = addNode({ handle: view.nodes.length + 1, name, op: event.ops[0] ?? name, tensors, sources: previous });
+      Object.assign(event, { members: [node], payers: [node], within: [] });
+    }
+    previous = event.members.slice(-1);
   }
   if (!events.some(works)) return;
   const own_ms = view.block.between_ms;
@@ -129,7 +132,8 @@ function load(data, index) {
     listeners: [],
     resizers: [],
   };
-  (plan.manifest ? loadManifest : loadEvents)(plan);
+  if (plan.manifest) loadManifest(plan);
+  if (plan.foreign) loadEvents();
   if (comparison) loadComparison(comparison);
   view.kernels.forEach(describeKernel);
   view.nodes.forEach(describeNode);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use pellucid_onnx::test_case::{self, DataSet, TestCase};
 use pellucid_reference::Interpreter;
-use pellucid_source::{Graph, Interrupt, Limits, Model};
+use pellucid_source::{Draws, Graph, Interrupt, Limits, Model};
 use pellucid_tensor::Tensor;
 
 use crate::store::Store;
@@ -18,11 +18,16 @@ pub struct Case {
     pub inputs: Vec<Option<Tensor>>,
     pub limits: Limits,
     pub interrupt: Interrupt,
+    /// What random operators draw, in every run of either side.
+    pub draws: Draws,
 }
 
 impl Case {
     pub(crate) fn interpreter(&self) -> Interpreter<'_> {
-        Interpreter::new(&self.model).limits(self.limits).interrupt(self.interrupt.clone())
+        Interpreter::new(&self.model)
+            .limits(self.limits)
+            .draws(self.draws)
+            .interrupt(self.interrupt.clone())
     }
 
     /// What each input is fed, or else its default.

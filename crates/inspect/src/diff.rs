@@ -3,6 +3,7 @@
 mod amplifiers;
 mod dumps;
 mod engine;
+mod executorch;
 mod experiments;
 mod nodes;
 mod others;
@@ -52,7 +53,7 @@ impl Against {
     /// The values in an `.npz` or `.safetensors` file, or in a dump.
     pub fn file(path: impl AsRef<Path>) -> Result<Self, InspectError> {
         let path = path.as_ref();
-        if kind(path) == Some(FileKind::Dump) {
+        if Inspector::is_dump(path) {
             return Ok(Self::Dump(Inspector::open(path)?.into()));
         }
         let tensors = files::read(path, Limits::default().zip_expansion)?.into_iter();
@@ -65,7 +66,7 @@ impl Against {
     }
 }
 
-fn kind(path: &Path) -> Option<FileKind> {
+pub(crate) fn kind(path: &Path) -> Option<FileKind> {
     Some(FileKind::of(&Opener::default().open(path).ok()?))
 }
 

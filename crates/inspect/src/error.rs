@@ -52,6 +52,9 @@ pub enum InspectError {
     /// The dump has timings alone.
     #[error("the dump holds no tensors; record it with intermediate outputs")]
     NoTensors,
+    /// The dump's run cannot be made again.
+    #[error("the dump holds no inputs; only those that PELLUCID_DUMP writes do")]
+    NoInputs,
     /// No value has the same name on both sides.
     #[error("the two sides have no value in common: {ours:?} against {theirs:?}")]
     #[non_exhaustive]

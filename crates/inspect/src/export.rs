@@ -22,7 +22,7 @@ impl Inspector {
         let mut events = Vec::new();
         for (number, run) in self.runs() {
             for (event, span) in run.events.iter().filter_map(|e| Some((e, e.span?))) {
-                let about = describe(event, run.manifest.as_deref());
+                let about = describe(event, run);
                 events.push(json!({
                     "name": event.name, "cat": run.name, "ph": "X", "pid": 1, "tid": 1,
                     "ts": span.start_ns as f64 / 1e3, "dur": span.duration_ns as f64 / 1e3,

@@ -30,6 +30,7 @@ impl Hunt<'_> {
             inputs: copied(engine, inputs)?,
             limits: engine.options().limits,
             interrupt: Interrupt::default(),
+            draws: engine.latest_draws(),
         };
         let subject = Subject { engine: engine.clone(), case };
         let (others, options) = Default::default();

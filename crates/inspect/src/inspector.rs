@@ -8,12 +8,13 @@ use itertools::Itertools;
 use pellucid_etdump::manifest::{Kernel, Node};
 use pellucid_etdump::{Dump, DumpError, Event, Location, Manifest, RUN_EVENT, Run, StoredTensor};
 use pellucid_tensor::Tensor;
+use pellucid_tensor::files::FileKind;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::values::{label, labelled};
 use crate::{
-    Block, EventSummary, GoneValue, InspectError, Role, Statistics, Summary, TensorSummary,
-    bottlenecks, handles, times, work,
+    Block, EtRecord, EventSummary, GoneValue, InspectError, Role, Statistics, Summary,
+    TensorSummary, bottlenecks, diff, etrecord, handles, times, work,
 };
 
 /// A fused kernel's time goes to these operators, if it has any; else evenly to all.
@@ -43,12 +44,27 @@ impl Inspector {
         Ok(dump?.into())
     }
 
+    /// Whether a file starts as a dump does.
+    pub fn is_dump(path: impl AsRef<Path>) -> bool {
+        diff::kind(path.as_ref()) == Some(FileKind::Dump)
+    }
+
     /// Opens a dump whose tensors' bytes are in `buffer`.
     pub fn open_with_buffer(
         path: impl AsRef<Path>,
         buffer: impl AsRef<Path>,
     ) -> Result<Self, InspectError> {
         Ok(Self::open(path)?.dump.with_buffer_file(buffer)?.into())
+    }
+
+    /// Whether ExecuTorch wrote it.
+    pub fn is_of_executorch(&self) -> bool {
+        self.dump.runs().iter().any(|run| run.manifest.is_none())
+    }
+
+    /// Gives a dump of ExecuTorch's the handles, names and source lines of its program.
+    pub fn with_record(mut self, record: &EtRecord) -> Result<Self, InspectError> {
+        record.annotate(self.dump.runs_mut()).map(|()| self)
     }
 
     /// Looks at one run only. Runs are numbered from 0.
@@ -88,7 +104,7 @@ impl Inspector {
 
     /// The operators of the nodes with these handles, as the last run's model has them.
     pub fn operators(&self, handles: &[u32]) -> Vec<String> {
-        let manifest = self.runs().rev().find_map(|(_, run)| run.manifest.as_deref());
+        let manifest = self.runs().rev().find_map(|(_, run)| run.model());
         manifest.map_or_else(Vec::new, |manifest| handles::operators(manifest, handles))
     }
 
@@ -130,11 +146,11 @@ impl Inspector {
         with_tensors: bool,
     ) -> Result<Block, InspectError> {
         let first = &self.dump.runs()[first_run];
-        let manifest = first.manifest.as_deref();
+        let manifest = first.model().map(Arc::as_ref);
         let (mut events, mut positions) = (Vec::new(), HashMap::new());
         for event in first.events.iter().filter(|event| with_tensors || event.span.is_some()) {
             let position = *positions.entry(identity(event)).or_insert_with(|| {
-                events.push(describe(event, manifest));
+                events.push(describe(event, first));
                 events.len() - 1
             });
             for stored in event.tensors.iter().filter(|_| with_tensors) {
@@ -168,7 +184,8 @@ impl Inspector {
             modules: Vec::new(),
             module_tree: Vec::new(),
             gone: manifest.map(gone).unwrap_or_default(),
-            manifest: first.manifest.clone(),
+            manifest: first.model().cloned(),
+            is_foreign: first.manifest.is_none(),
             profile: first.profile.clone(),
         };
         block.add_totals();
@@ -207,20 +224,10 @@ pub(crate) fn kernel<'a>(event: &Event, manifest: &'a Manifest) -> Option<&'a Ke
 }
 
 /// An event's names, with no times or tensors yet.
-pub(crate) fn describe(event: &Event, manifest: Option<&Manifest>) -> EventSummary {
+pub(crate) fn describe(event: &Event, run: &Run) -> EventSummary {
     let (name, instruction) = (event.name.clone(), event.instruction);
-    let Some(manifest) = manifest else {
-        let encloses = name.ends_with("_CALL") || name.contains("::");
-        let role = match &*name {
-            _ if event.span.is_none() => Role::Value,
-            "DELEGATE_CALL" => Role::Delegate,
-            _ if encloses => Role::Call,
-            _ => Role::Kernel,
-        };
-        let op = name.strip_prefix("native_call_").unwrap_or(&name);
-        let op = op.rsplit_once(" #").map_or(op, |(op, _)| op).to_owned();
-        let ops = if encloses { Vec::new() } else { vec![op] };
-        return EventSummary { name, role, instruction, ops, ..EventSummary::default() };
+    let Some(manifest) = &run.manifest else {
+        return etrecord::describe(event, run.exported.as_deref());
     };
     let made_by = |tensor: &StoredTensor| manifest.value(tensor.value?)?.handle;
     let handles = match kernel(event, manifest) {

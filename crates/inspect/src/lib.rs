@@ -10,6 +10,7 @@ mod case;
 mod command;
 mod diff;
 mod error;
+mod etrecord;
 mod export;
 mod gap;
 mod handles;
@@ -18,6 +19,7 @@ mod inspector;
 mod models;
 mod nan;
 mod node;
+mod recorded;
 mod reduce;
 mod report;
 mod statistics;
@@ -43,6 +45,7 @@ pub use diff::{
     Side, Unchecked, diff_dumps,
 };
 pub use error::InspectError;
+pub use etrecord::EtRecord;
 pub use gap::{Gap, Metric};
 pub use handles::{Merged, merge_handles};
 pub use hunt::Hunt;
@@ -50,6 +53,7 @@ pub use inspector::Inspector;
 pub use models::{FloatList, Layer, Overflow, Ranking, Unpaired};
 pub use nan::NanOrigin;
 pub use node::Node;
+pub use recorded::RecordedRun;
 pub use reduce::Reduction;
 pub use statistics::Statistics;
 pub use summary::{

@@ -85,7 +85,7 @@ impl NanOrigin {
             let taps = &[Tap::Values(computed.map(|id| id.0).collect())];
             let draws = Some(engine.latest_draws());
             let (observer, interrupt) = (&mut Watch(see), Some(interrupt));
-            engine.run(
+            engine.run_unrecorded(
                 inputs,
                 Run { observer: Some(observer), taps, interrupt, draws, ..Run::default() },
             )

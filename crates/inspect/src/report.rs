@@ -24,6 +24,7 @@ const PAGE: &str = concat!(
     include_str!("../report/selection.js"),
     include_str!("../report/table.js"),
     include_str!("../report/tabs.js"),
+    include_str!("../report/explanations.js"),
     include_str!("../report/graph.js"),
     include_str!("../report/charts.js"),
     include_str!("../report/details.js"),
@@ -37,7 +38,7 @@ fn page(blocks: &[Block], main: Option<usize>, comparison: Option<&Comparison>) 
     // Blocks mostly share one plan, which is then written once.
     let address = |block: &&Block| block.manifest.as_ref().map(Arc::as_ptr);
     let owners = blocks.iter().unique_by(address).collect_vec();
-    let plan = |block: &&Block| json!({"manifest": block.manifest, "profile": block.profile});
+    let plan = |block: &&Block| json!({"manifest": block.manifest, "profile": block.profile, "foreign": block.is_foreign});
     let plan_of = |block| owners.iter().position(|owner| address(owner) == address(&block));
     let data = json!({
         "blocks": blocks,

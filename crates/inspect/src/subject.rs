@@ -57,7 +57,8 @@ impl Subject {
 
     fn run_with<'a>(&'a self, run: Run<'a>) -> Result<Vec<Tensor>> {
         self.case.interrupt.check()?;
-        Ok(self.engine.run(&self.inputs(), Run { interrupt: Some(&self.case.interrupt), ..run })?)
+        let (interrupt, draws) = (Some(&self.case.interrupt), Some(self.case.draws));
+        Ok(self.engine.run_unrecorded(&self.inputs(), Run { interrupt, draws, ..run })?)
     }
 
     /// A plain run, which gives the times and the outputs, then one with these taps.

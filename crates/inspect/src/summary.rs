@@ -64,6 +64,9 @@ pub struct Block {
     pub gone: Vec<GoneValue>,
     #[serde(skip)]
     pub(crate) manifest: Option<Arc<Manifest>>,
+    /// Whether the runs are ExecuTorch's.
+    #[serde(skip)]
+    pub(crate) is_foreign: bool,
     #[serde(skip)]
     pub(crate) profile: Option<Arc<Profile>>,
 }
@@ -106,6 +109,12 @@ pub struct EventSummary {
     pub ops: Vec<String>,
     /// Their names.
     pub nodes: Vec<String>,
+    /// Their modules, for an event of ExecuTorch's with its record.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub modules: Vec<String>,
+    /// Their places in the source, as `file:line`, for such an event.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<String>,
     /// The handles among which totals divide its time: its products, or else all but constants.
     pub bearers: Vec<u32>,
     /// How often it ran, in the block's first run.

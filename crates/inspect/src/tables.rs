@@ -134,7 +134,8 @@ fn finite(value: f64) -> String {
 
 impl Block {
     fn to_text(&self, options: &TableOptions) -> String {
-        let parts = [self.times(options), self.work(options), self.totals(options)];
+        let parts =
+            [Self::times, Self::origins, Self::work, Self::totals].map(|part| part(self, options));
         self.heading() + &parts.concat() + &self.tensors(options) + &self.findings()
     }
 
@@ -159,7 +160,7 @@ impl Block {
             _ => true,
         };
         let mut lines = self.in_order().filter(listed).map(|e| self.event_line(e)).collect_vec();
-        if self.manifest.is_none() && self.kernels_ms.is_some() {
+        if self.is_foreign && self.kernels_ms.is_some() {
             let (name, role, ms) = (BETWEEN.to_owned(), Role::Between, self.between_ms);
             let (p50_ms, share) = (Some(ms), Some(self.share(ms)));
             let rest = EventSummary { name, role, p50_ms, share, ..EventSummary::default() };
@@ -197,6 +198,23 @@ impl Block {
         text
     }
 
+    /// What a record says of each instruction.
+    fn origins(&self, options: &TableOptions) -> String {
+        let known = |event: &&EventSummary| self.is_foreign && !event.bearers.is_empty();
+        let lines = self.in_order().filter(known).map(|event| Line {
+            cells: vec![
+                event.instruction.iter().join(""),
+                event.handles.iter().join(","),
+                elide(&event.ops.iter().unique().join("+"), OPERATORS_WIDTH),
+                event.modules.join(","),
+                event.sources.iter().map(|path| path.rsplit('/').next().unwrap_or(path)).join(","),
+            ],
+            keywords: self.keywords(&event.handles),
+            badness: event.share.unwrap_or(0.0),
+        });
+        options.table(&[">#", "handles", "operators", "module", "source"], lines)
+    }
+
     fn totals(&self, options: &TableOptions) -> String {
         let table = |heading, totals: &[Total]| {
             options.table(&[heading, ">p50 ms", ">share"], totals.iter().map(total_line))
@@ -228,7 +246,7 @@ impl Block {
             ["tensor", "operator", "type", ">min", ">max", ">mean", ">NaN", ">inf", ">sub"];
         let lines = tensors.iter().map(|&(t, event)| self.tensor_line(t, event, options.sort));
         let mut text = options.table(&headings, lines);
-        if !tensors.is_empty() && self.manifest.is_some() {
+        if !tensors.is_empty() && !self.is_foreign {
             let all = tensors.len();
             let recomputed = tensors.iter().filter(|(t, _)| t.location == "recomputed").count();
             let (exact, gone) = (all - recomputed, self.gone.len());

@@ -41,6 +41,10 @@ impl FourBitValues {
 
     /// Refuses a node that would treat them as `i8`.
     pub fn admit(&self, node: &mut Node) -> Result<(), Error> {
+        let to = node.attributes.int("to").ok().flatten().filter(|_| node.op == "Cast");
+        if to.is_some_and(|code| code.try_into().is_ok_and(is_four_bit)) {
+            return Err(unsupported!("it casts to 4-bit integers"));
+        }
         for (index, input) in node.inputs.iter().enumerate() {
             let Some(&code) = input.and_then(|input| self.0.get(&input)) else { continue };
             match (node.op.as_str(), index) {

@@ -95,7 +95,7 @@ pub fn read(folder: &Path) -> Result<TestCase, Error> {
     Ok(TestCase { tolerance, data_sets })
 }
 
-/// What [`write`] puts in `data.json`.
+/// What [`write()`] puts in `data.json`.
 #[derive(Default, Serialize, Deserialize)]
 struct Written {
     #[serde(flatten)]
@@ -116,7 +116,7 @@ impl Tolerance {
     }
 }
 
-/// The files of the test in `folder`, which [`write`] would replace. It is an error if one of them
+/// The files of the test in `folder`, which [`write()`] would replace. It is an error if one of them
 /// is not as `write` left it.
 pub fn replaceable_files(folder: &Path) -> Result<Vec<PathBuf>, Error> {
     if !folder.exists() {

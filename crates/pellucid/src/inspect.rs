@@ -29,10 +29,11 @@ use pellucid_source::Interrupt;
 
 pub use pellucid_inspect::{
     Against, Amplifier, Bisection, Block, Bottleneck, Cause, Comparison, Conditioning, Culprit,
-    DiffOptions, EventSummary, Finding, FloatList, Gap, GoneValue, InspectError, Inspector, Layer,
-    Merged, Metric, OtherEngine, Output, Overflow, Pinned, Progress, Ranking, Reduction, Role, Row,
-    Side, SortKey, Summary, TableOptions, TensorSummary, TimeChange, TimeComparison, Tolerance,
-    Total, Unchecked, Unpaired, WorkSummary, diff_dumps, merge_handles,
+    DiffOptions, EtRecord, EventSummary, Finding, FloatList, Gap, GoneValue, InspectError,
+    Inspector, Layer, Merged, Metric, OtherEngine, Output, Overflow, Pinned, Progress, Ranking,
+    RecordedRun, Reduction, Role, Row, Side, SortKey, Summary, TableOptions, TensorSummary,
+    TimeChange, TimeComparison, Tolerance, Total, Unchecked, Unpaired, WorkSummary, diff_dumps,
+    merge_handles,
 };
 
 use crate::{Error, Graph, Inputs, Model, Result, Tap};

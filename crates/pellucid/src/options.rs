@@ -5,6 +5,7 @@ use std::path::Path;
 use pellucid_tensor::Opener;
 use serde::Serialize;
 
+use crate::inspect::RecordedRun;
 use crate::{Graph, Isa, Limits, Model, OptLimit, PassFilter, Result};
 
 /// Settings for a [`Model`]. What is set here beats the thread's
@@ -92,6 +93,20 @@ impl Options {
     /// `PELLUCID_SEED`, or else new for each model.
     pub fn seed(mut self, seed: u64) -> Self {
         self.engine.seed = Some(seed);
+        self
+    }
+
+    /// Compiles and draws as a recorded run did, but for what these options or the environment
+    /// already say. On its inputs, the first run then has that run's bits.
+    pub fn repeating(mut self, run: &RecordedRun) -> Result<Self> {
+        run.fill(&mut self.engine)?;
+        Ok(self)
+    }
+
+    /// Whether the memory of a run is kept for the next, as it is by default. It is given back in
+    /// any case once runs are small again, or the model is idle.
+    pub fn keep_memory(mut self, enabled: bool) -> Self {
+        self.engine.keep_memory = Some(enabled);
         self
     }
 

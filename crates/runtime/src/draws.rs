@@ -18,17 +18,22 @@ pub fn first_draws(seed: Option<u64>) -> Result<Draws, Error> {
 
 pub(crate) struct Sequence {
     seed: u64,
+    first_run: u64,
     /// How many runs have begun; `None` for a model with no random operator.
     runs: Option<AtomicU64>,
 }
 
 impl Sequence {
-    pub fn new(model: &Model, seed: Option<u64>) -> Result<Self, Error> {
+    pub fn new(model: &Model, seed: Option<u64>, first_run: u64) -> Result<Self, Error> {
         let mut is_random = false;
         for node in &model.graph.nodes {
             node.walk(&mut |node| is_random |= pellucid_reference::draws_at_random(node));
         }
-        Ok(Self { seed: first_draws(seed)?.seed, runs: is_random.then(AtomicU64::default) })
+        Ok(Self {
+            seed: first_draws(seed)?.seed,
+            first_run,
+            runs: is_random.then(AtomicU64::default),
+        })
     }
 
     /// The seed, if anything depends on it.
@@ -38,11 +43,11 @@ impl Sequence {
 
     pub fn advance(&self) -> Draws {
         let run = self.runs.as_ref().map_or(0, |runs| runs.fetch_add(1, Ordering::Relaxed));
-        Draws { seed: self.seed, run }
+        Draws { seed: self.seed, run: self.first_run.wrapping_add(run) }
     }
 
     pub fn latest(&self) -> Draws {
         let runs = self.runs.as_ref().map_or(0, |runs| runs.load(Ordering::Relaxed));
-        Draws { seed: self.seed, run: runs.saturating_sub(1) }
+        Draws { seed: self.seed, run: self.first_run.wrapping_add(runs.saturating_sub(1)) }
     }
 }

@@ -12,6 +12,7 @@ use pellucid_source::{Declared, Draws, Interrupt, Model};
 use pellucid_tensor::{KeepSubnormals, Tensor, TensorView, check_reads};
 use smallvec::SmallVec;
 
+use crate::capture::Capture;
 use crate::draws::Sequence;
 use crate::error::Error;
 use crate::execute::{Context, Fed, Pool};
@@ -20,6 +21,7 @@ use crate::link::Linker;
 use crate::lock::lock;
 use crate::options::{Options, Settings};
 use crate::plan::Plan;
+use crate::profile::PlanProfiler;
 use crate::selector::Tap;
 use crate::state::State;
 use crate::taps::{Observer, Watcher};
@@ -50,6 +52,7 @@ pub struct Engine {
     compilations: AtomicUsize,
     pool: Arc<Pool>,
     draws: Sequence,
+    capture: Option<Capture>,
 }
 
 /// What a run does besides computing the outputs.
@@ -79,7 +82,8 @@ impl Engine {
             linker: Mutex::new(Linker::new(settings.isa, settings.perf_map)?),
             compilations: AtomicUsize::new(0),
             pool: Pool::shared(settings.threads),
-            draws: Sequence::new(&model, options.seed)?,
+            draws: Sequence::new(&model, options.seed, options.first_run)?,
+            capture: Capture::from_environment()?,
             model,
             options,
             settings,
@@ -151,7 +155,19 @@ impl Engine {
     }
 
     /// `inputs` go by position; one that is `None` or missing has its default or is carried.
+    #[inline]
     pub fn run(
+        &self,
+        inputs: &[Option<TensorView<'_>>],
+        mut run: Run<'_>,
+    ) -> Result<Vec<Tensor>, Error> {
+        let Some(capture) = &self.capture else { return self.run_unrecorded(inputs, run) };
+        run.draws.get_or_insert_with(|| self.draws.advance());
+        capture.run(self, inputs, run)
+    }
+
+    /// A run that `PELLUCID_DUMP` neither records nor counts, as those of a hunt are.
+    pub fn run_unrecorded(
         &self,
         inputs: &[Option<TensorView<'_>>],
         run: Run<'_>,
@@ -187,7 +203,15 @@ impl Engine {
                 let interpreter = context.interpreter();
                 let manifest = plan.manifest_of(&variant);
                 let (model, selection) = (&self.model, &variant.selection);
-                watcher = Some(Watcher::begin(observer, model, manifest, selection, interpreter)?);
+                let profiler = Arc::new(PlanProfiler {
+                    plan: plan.clone(),
+                    executable: variant.executable.clone(),
+                    isa: self.settings.isa,
+                    pool: self.pool.clone(),
+                });
+                let begun =
+                    Watcher::begin(observer, model, manifest, profiler, selection, interpreter);
+                watcher = Some(begun?);
             }
             variant.executable.run(input, &context, watcher.as_mut().map(|watcher| watcher as _))
         };
@@ -337,7 +361,9 @@ impl Engine {
         ];
         let seed = self.draws.seed().map(|seed| ("seed", seed.to_string()));
         let options = options.into_iter().chain(seed);
-        let options = options.map(|(name, value)| (name.to_owned(), value)).collect();
+        let dims =
+            self.options.dims.iter().map(|(name, len)| (format!("dim {name}"), len.to_string()));
+        let options = options.map(|(name, value)| (name.to_owned(), value)).chain(dims).collect();
         let model = self.model.clone();
         let plan = Plan::new(model, specialization, optimize, program, rewrites, options, linker)?;
         Ok(Some(Arc::new(plan)))

@@ -6,6 +6,7 @@
 
 #![allow(unsafe_code)]
 
+mod capture;
 mod draws;
 mod engine;
 mod error;
@@ -15,8 +16,10 @@ mod link;
 mod lock;
 mod manifest;
 mod options;
+mod peaks;
 mod perf;
 mod plan;
+mod profile;
 mod recipes;
 mod recompute;
 mod recorder;
@@ -24,6 +27,7 @@ mod selector;
 mod setting;
 mod state;
 mod taps;
+mod work;
 
 pub use draws::first_draws;
 pub use engine::{Engine, Run};

@@ -5,10 +5,10 @@ use std::sync::{Arc, Weak};
 use pellucid_codegen::{Code, Jit, Listing, Nest};
 use pellucid_log::graph_debug;
 use pellucid_microkernel::{Chosen, Ready, Weights, WeightsId};
-use pellucid_schedule::{Packable, Schedule};
+use pellucid_schedule::{Packable, Register, Schedule};
 use pellucid_simd::Isa;
 use pellucid_source::Interrupt;
-use pellucid_tensor::check_reads;
+use pellucid_tensor::{Symbol, check_reads};
 use rustc_hash::FxHashMap;
 
 use crate::error::Error;
@@ -33,6 +33,8 @@ pub(crate) struct Linked {
     pub code: Vec<Arc<Code>>,
     /// One for each packing, unless that is done at each run.
     pub ready: Vec<Option<Arc<dyn Ready>>>,
+    /// The graph's own symbols, in order, which all schedules of one graph share.
+    pub symbols: Vec<(Symbol, Register)>,
 }
 
 impl Linker {
@@ -56,7 +58,8 @@ impl Linker {
             for (register, constant) in &schedule.constants {
                 schedule.frame[*register] = constant.bytes().as_ptr() as i64;
             }
-            Ok(Linked { schedule, code, ready })
+            let symbols = schedule.symbols_of_graph();
+            Ok(Linked { schedule, code, ready, symbols })
         })
     }
 

@@ -30,6 +30,8 @@ pub struct Options {
     pub dims: Vec<(String, usize)>,
     pub limits: Limits,
     pub seed: Option<u64>,
+    /// Where in the seed's sequence the first run draws.
+    pub first_run: u64,
     pub perf_map: Option<bool>,
     /// Whether a run's memory is kept for the next, as it is unless this is `Some(false)`.
     pub keep_memory: Option<bool>,
@@ -153,7 +155,7 @@ fn choose<T: Clone, E: Display>(
 }
 
 /// An empty variable counts as unset.
-fn variable<T, E: Display>(
+pub(crate) fn variable<T, E: Display>(
     name: &str,
     parse: fn(&str) -> Result<T, E>,
 ) -> Result<Option<T>, Error> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use pellucid_etdump::profile::Profiler;
 use pellucid_etdump::{DataSink, Manifest, Writer};
 use pellucid_source::{Draws, ValueId};
 use pellucid_tensor::TensorView;
@@ -24,6 +25,14 @@ impl<S: DataSink> Observer for Recorder<'_, S> {
 
     fn begin(&mut self, manifest: &Arc<Manifest>) {
         self.writer.begin_run(manifest);
+    }
+
+    fn profiler(&mut self, profiler: &Arc<dyn Profiler>) {
+        self.writer.profiler(profiler);
+    }
+
+    fn symbols(&mut self, values: &[i64]) {
+        self.writer.symbols(values);
     }
 
     fn kernel(&mut self, index: usize, iteration: &[usize], start: Instant, end: Instant) {

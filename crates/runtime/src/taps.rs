@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use pellucid_etdump::Manifest;
+use pellucid_etdump::profile::Profiler;
 use pellucid_reference::Interpreter;
 use pellucid_source::{Draws, Model, ValueId};
 use pellucid_tensor::{DType, Tensor, TensorView, check_reads};
@@ -21,6 +22,11 @@ pub trait Observer {
     fn draws(&mut self, _draws: Draws) {}
 
     fn begin(&mut self, _manifest: &Arc<Manifest>) {}
+
+    /// Comes after `begin`. It knows what the plan's kernels have to do, given the `symbols`.
+    fn profiler(&mut self, _profiler: &Arc<dyn Profiler>) {}
+
+    fn symbols(&mut self, _values: &[i64]) {}
 
     fn kernel(&mut self, _index: usize, _iteration: &[usize], _start: Instant, _end: Instant) {}
 
@@ -85,10 +91,12 @@ impl<'a> Watcher<'a> {
         observer: &'a mut dyn Observer,
         model: &'a Model,
         manifest: &Arc<Manifest>,
+        profiler: Arc<dyn Profiler>,
         selection: &'a Selection,
         interpreter: Interpreter<'a>,
     ) -> Result<Self, Error> {
         observer.begin(manifest);
+        observer.profiler(&profiler);
         let recomputer = Recomputer::new(&selection.recipes, model, interpreter);
         let Selection { wanted, rounded, .. } = selection;
         let mut this = Self { observer, wanted, rounded, recomputer, start: Instant::now() };
@@ -107,6 +115,10 @@ impl<'a> Watcher<'a> {
 }
 
 impl Watch for Watcher<'_> {
+    fn symbols(&mut self, values: &[i64]) {
+        self.observer.symbols(values);
+    }
+
     fn kernel(&mut self, index: usize, iteration: &[usize], start: Instant) {
         self.observer.kernel(index, iteration, start, Instant::now());
     }

@@ -4,7 +4,7 @@ use std::mem::take;
 
 use itertools::Itertools;
 use pellucid_codegen::Nest;
-use pellucid_ir::{Encoded, Type};
+use pellucid_ir::{Encoded, NodeId, Type};
 use pellucid_microkernel::{Operand, Register};
 use pellucid_source::{Handle, ValueId};
 use pellucid_tensor::{BytesId, Tensor};
@@ -26,6 +26,8 @@ pub struct Builder {
     pub steps: Vec<Step>,
     /// The values to observe.
     pub tapped: FxHashSet<ValueId>,
+    /// The way to the graph that is being scheduled, as [`Kernel::within`].
+    pub within: Vec<(NodeId, usize)>,
     /// That of the kernel that is being put together.
     work: Vec<Work>,
     /// One for each buffer.
@@ -79,6 +81,7 @@ impl Builder {
     pub fn end_kernel(
         &mut self,
         name: String,
+        nodes: &[NodeId],
         handles: Vec<Handle>,
         values: Vec<ValueId>,
     ) -> KernelId {
@@ -87,7 +90,8 @@ impl Builder {
             Work::Launch(launch) => Some(launch.nest),
             Work::Decode(_) => None,
         });
-        self.schedule.kernels.push(Kernel { name, handles, values, nests: nests.collect() });
+        let (nests, within, nodes) = (nests.collect(), self.within.clone(), nodes.to_vec());
+        self.schedule.kernels.push(Kernel { name, handles, values, nests, within, nodes });
         if !work.is_empty() {
             self.steps.push(Step::Kernel { index, work });
         }

@@ -37,8 +37,9 @@ pub fn branch(
     branch: &If,
 ) -> Result<(), Error> {
     let (operands, results) = (values.operands(id), Results::new(builder, &branch.results));
-    let [yes, no] = branch.branches.each_ref().map(|graph| {
-        nested(builder, |builder| {
+    let [yes, no] = [0, 1].map(|which| {
+        let graph = &branch.branches[which];
+        nested(builder, (id, which), |builder| {
             let mut inner = enter(builder, graph, Vec::new(), &operands[1..]);
             walk::nodes(builder, &mut inner)?;
             Ok(graph.outputs.iter().map(|&id| builder.operand(&inner[id])).collect_vec())
@@ -62,7 +63,7 @@ pub fn repeat(
 ) -> Result<(), Error> {
     let (operands, results) = (values.operands(id), Results::new(builder, &repeat.results));
     let (initial, captured) = operands[2..].split_at(repeat.carried);
-    let (steps, body) = nested(builder, |builder| body(builder, repeat, captured))?;
+    let (steps, body) = nested(builder, (id, 0), |builder| body(builder, repeat, captured))?;
 
     let empty_shapes = repeat.results[repeat.carried..].iter().map(|stacked| {
         let known = |dim: &&Dim| builder.frame.knows(dim);
@@ -160,11 +161,14 @@ fn receive(builder: &mut Builder, ty: &Type) -> (Receiver, View) {
 /// The steps that `schedule` makes. The sizes that it comes to know are forgotten after it.
 fn nested<T>(
     builder: &mut Builder,
+    subgraph: (NodeId, usize),
     schedule: impl FnOnce(&mut Builder) -> Result<T, Error>,
 ) -> Result<(Vec<Step>, T), Error> {
     let (known, handle) = (builder.frame.known.clone(), builder.frame.handle);
     let outer_steps = take(&mut builder.steps);
+    builder.within.push(subgraph);
     let made = schedule(builder)?;
+    builder.within.pop();
     walk::all_checked(builder, &known.pending)?;
     (builder.frame.known, builder.frame.handle) = (known, handle);
     Ok((replace(&mut builder.steps, outer_steps), made))

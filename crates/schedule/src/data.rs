@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pellucid_codegen::{ExprId, Nest};
-use pellucid_ir::{Check, Encoding, Func};
+use pellucid_ir::{Check, Encoding, Func, NodeId};
 use pellucid_microkernel::{Chosen, Operand, Register, Weights};
 use pellucid_source::{Handle, Node, ValueId};
 use pellucid_tensor::{DType, Dim, Symbol, Tensor};
@@ -90,7 +90,10 @@ pub enum Packable {
     Computed(Vec<Operand>),
 }
 
-/// What a dump's manifest says of a kernel.
+/// The name of a kernel that copies an output into a buffer of its own.
+pub const COPY: &str = "copy";
+
+/// What a dump says of a kernel.
 pub struct Kernel {
     pub name: String,
     /// The source nodes whose work it does.
@@ -99,6 +102,10 @@ pub struct Kernel {
     pub values: Vec<ValueId>,
     /// Empty if it has no generated code.
     pub nests: Vec<NestId>,
+    /// The way to its graph: each loop or branch around it, outermost first, and which subgraph.
+    pub within: Vec<(NodeId, usize)>,
+    /// The nodes of that graph that it computes, or for [`COPY`] the one that it copies.
+    pub nodes: Vec<NodeId>,
 }
 
 /// What becomes of one size of a tensor whose shape is not known before.

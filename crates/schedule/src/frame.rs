@@ -1,12 +1,24 @@
 //! Gives sizes their registers, and decides when each is evaluated and checked.
 
+use itertools::Itertools;
 use pellucid_ir::{Check, Relation};
 use pellucid_microkernel::Register;
 use pellucid_source::Handle;
 use pellucid_tensor::{Dim, Symbol};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::data::{Bind, Epoch, Step};
+use crate::data::{Bind, Epoch, Schedule, Step};
+
+/// What the names of the scheduler's own symbols start with.
+const FRESH: &str = "\0";
+
+impl Schedule {
+    /// The symbols that the graph has, in order, each with its register.
+    pub fn symbols_of_graph(&self) -> Vec<(Symbol, Register)> {
+        let own = self.symbols.iter().filter(|(symbol, _)| !symbol.name.starts_with(FRESH));
+        own.map(|(symbol, &register)| (symbol.clone(), register)).sorted().collect()
+    }
+}
 
 pub struct Frame {
     /// Each register's value before a run.
@@ -97,7 +109,7 @@ impl Frame {
 
     /// A symbol that the graph does not have. `what` says what it is, where the schedule prints.
     pub fn fresh_symbol(&mut self, what: &str) -> Symbol {
-        Symbol::size(&format!("\0{what} {}", self.register()))
+        Symbol::size(&format!("{FRESH}{what} {}", self.register()))
     }
 
     /// After this step, sizes may use the symbols that were just bound.

@@ -5,7 +5,7 @@ use pellucid_source::ValueId;
 use rustc_hash::FxHashMap;
 
 use crate::builder::Builder;
-use crate::data::{CacheId, Error, Input, Output, Schedule, Source};
+use crate::data::{COPY, CacheId, Error, Input, Output, Schedule, Source};
 use crate::values::Values;
 use crate::view::{Base, View};
 use crate::{caches, moves, walk};
@@ -79,7 +79,7 @@ fn returned(builder: &mut Builder, values: &mut Values<'_>, id: NodeId) -> Resul
     if builder.filled_by(&view).is_none() {
         builder.advance(values.graph[id].handle);
         view = moves::copy_of(builder, &view, None);
-        values.end_kernel_as("copy".into(), builder, &[id], &[]);
+        values.end_kernel_as(COPY.into(), builder, &[id], &[]);
     }
     let Base::Buffer(buffer) = view.base else { return Err(Error("a copy in no buffer".into())) };
     builder.schedule.buffers[buffer].escapes = true;

@@ -105,7 +105,8 @@ impl<'g> Values<'g> {
         stored: &[NodeId],
     ) -> KernelId {
         let values = stored.iter().flat_map(|&id| self.graph[id].values.iter().copied());
-        builder.end_kernel(name, self.attribution.handles(self.graph, members), values.collect())
+        let handles = self.attribution.handles(self.graph, members);
+        builder.end_kernel(name, members, handles, values.collect())
     }
 }
 

@@ -119,6 +119,8 @@ impl Kinds<'_> {
             let found = self.of(input);
             let expected = match (node.operator(), index) {
                 ((ONNX, "Identity"), _) => found,
+                // These take sequences too, and are refused as operators.
+                ((ONNX, op), _) if op.starts_with("Optional") => found,
                 ((ONNX, "Loop"), 2..) | ((ONNX, "SequenceMap"), 1..)
                     if *found == Kind::Sequence =>
                 {

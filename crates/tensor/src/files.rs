@@ -47,15 +47,15 @@ pub enum FormatError {
 }
 
 impl FormatError {
-    fn unexpected(expected: &'static str, found: impl ToString) -> Self {
+    pub fn unexpected(expected: &'static str, found: impl ToString) -> Self {
         Self::Unexpected { expected, found: found.to_string() }
     }
 
-    fn in_member(self, name: &str) -> Self {
+    pub fn in_member(self, name: &str) -> Self {
         Self::Member { name: name.to_owned(), error: Box::new(self) }
     }
 
-    fn in_file(self, path: &Path) -> FileError {
+    pub fn in_file(self, path: &Path) -> FileError {
         FileError { path: path.to_owned(), kind: self }
     }
 }

@@ -235,6 +235,7 @@ impl<'a> Search<'a> {
             ("PELLUCID_OPTIMIZE", "1".to_owned()),
             ("PELLUCID_PASSES", passes.to_string()),
             ("PELLUCID_OPT_LIMIT", limit.to_string()),
+            ("PELLUCID_SEED", self.subject.case.draws.seed.to_string()),
         ];
         variables.extend(threads.map(|count| ("PELLUCID_THREADS", count.to_string())));
         variables.extend(isa.map(|isa| ("PELLUCID_ISA", isa.name().to_owned())));

@@ -10,7 +10,7 @@ use petgraph::visit::{Dfs, DfsPostOrder, Reversed, Walker};
 
 use super::others::nothing_in_common;
 use super::outputs::INNER_STEPS;
-use super::{Comparison, DiffOptions, Output, Row};
+use super::{Comparison, DiffOptions, Output, Row, executorch};
 use crate::inspector::describe;
 use crate::text::counted;
 use crate::tolerance::{is_half_of, is_quantizer};
@@ -30,9 +30,13 @@ pub fn diff_dumps(
 ) -> Result<Comparison, InspectError> {
     let ((_, their_run), (number, run)) =
         (reference.last_with_tensors()?, actual.last_with_tensors()?);
-    let manifest = run.manifest.clone().unwrap_or_default();
+    executorch::check_pairable(their_run, run)?;
+    let manifest = run.model().cloned().unwrap_or_default();
     let [ours, theirs] = [run, their_run].map(|run| {
-        labelled(run).into_iter().filter(|found| !found.stored.is_left_out()).collect_vec()
+        // With a record, a tensor that is no value has only its instruction's number.
+        let is_named = |stored: &StoredTensor| run.exported.is_none() || stored.value.is_some();
+        let held = labelled(run).into_iter().filter(|found| !found.stored.is_left_out());
+        held.filter(|found| is_named(found.stored)).collect_vec()
     });
     let by_label: HashMap<_, _> = theirs.iter().map(|found| (&found.label, found.stored)).collect();
     let shared = ours.iter().filter_map(|ours| Some((ours, *by_label.get(&ours.label)?)));
@@ -45,12 +49,20 @@ pub fn diff_dumps(
 
     let compared: HashSet<u32> = shared.iter().filter_map(|(ours, _)| maker(ours)).collect();
     let groups = groups([their_run, run], &compared);
-    let foreign_ops = foreign_operators(run);
     let graph = dependencies(&manifest);
     let mut rounded = Dfs::empty(Reversed(&graph));
     let (mut rows, mut outputs) = (Vec::new(), Vec::new());
     for (ours, theirs) in shared {
-        let (expected, found) = (reference.dump().read(theirs)?, actual.dump().read(ours.stored)?);
+        let (mut expected, mut found) =
+            (reference.dump().read(theirs)?, actual.dump().read(ours.stored)?);
+        let [their_maker, our_maker] = [(their_run, theirs), (run, ours.stored)]
+            .map(|(run, stored)| executorch::maker(run, stored));
+        if let Some(event) = their_maker.filter(|_| their_run.exported.is_some()) {
+            expected = executorch::nearest(reference, event, theirs, &found)?.1;
+        }
+        if let Some(event) = our_maker.filter(|_| run.exported.is_some()) {
+            found = executorch::nearest(actual, event, ours.stored, &expected)?.1;
+        }
         let precision = if is_half_of(expected.dtype(), found.dtype()) {
             expected.dtype()
         } else {
@@ -68,7 +80,13 @@ pub fn diff_dumps(
         let handles = handles.unwrap_or_default();
         let mut row = Row::new(ours.label.clone(), handles, &manifest, ours.stored.value);
         row.iteration = ours.iteration.to_vec();
-        row.ops.extend(foreign_ops.get(&*ours.label).cloned().unwrap_or_default());
+        match our_maker.or(their_maker) {
+            Some(event) if run.model().is_none() => row.ops = describe(event, run).ops,
+            Some(event) => {
+                (row.instruction, row.other_ops) = (event.instruction, vec![event.name.clone()])
+            }
+            None => {}
+        }
         let gap = Gap::with_metrics(expected, found, &options.metrics);
         let beyond = !options.tolerance.accumulated(precision).covers(&gap, [expected, found]);
         (row.other, row.diverges) = (Some(ours.label.clone()), beyond);
@@ -156,8 +174,11 @@ fn dependency_order(manifest: &Manifest) -> Vec<u32> {
 /// the nodes before it in its group that have no comparison of their own, and then itself.
 fn groups(runs: [&Run; 2], compared: &HashSet<u32>) -> HashMap<u32, Vec<u32>> {
     let kernels = runs.into_iter().flat_map(|run| &run.manifest).flat_map(|plan| &plan.kernels);
+    let instructions = runs.into_iter().flat_map(|run| &run.events).map(|event| &event.handles);
+    let all =
+        kernels.map(|kernel| &kernel.handles).chain(instructions.filter(|all| !all.is_empty()));
     let mut groups = HashMap::new();
-    for merged in merge_handles(kernels.map(|kernel| (&kernel.handles, ()))) {
+    for merged in merge_handles(all.map(|handles| (handles, ()))) {
         let mut unchecked = Vec::new();
         for handle in merged.handles {
             unchecked.push(handle);
@@ -167,14 +188,4 @@ fn groups(runs: [&Run; 2], compared: &HashSet<u32>) -> HashMap<u32, Vec<u32>> {
         }
     }
     groups
-}
-
-/// The operators behind each tensor in a dump of ExecuTorch's, which has no handles.
-fn foreign_operators(run: &Run) -> HashMap<&str, Vec<String>> {
-    let mut operators = HashMap::new();
-    for event in run.events.iter().rev().filter(|_| run.manifest.is_none()) {
-        let ops = describe(event, None).ops;
-        operators.extend(event.tensors.iter().map(|tensor| (&*tensor.name, ops.clone())));
-    }
-    operators
 }

@@ -13,6 +13,7 @@ use pellucid_tensor::{DType, Tensor};
 
 use super::others::{Other, interpreted};
 use super::replay::{Local, Replay};
+use super::verdict::REFERENCE;
 use super::{Against, Comparison, DiffOptions, Row, Side, Step, Steps, Unchecked};
 use super::{amplifiers, function_body, outputs};
 use crate::store::{Key, Store};
@@ -189,7 +190,7 @@ impl Subject {
         values.check()?;
         case.interrupt.check()?;
 
-        let against = other.as_ref().map_or("the reference", |other| other.name);
+        let against = other.as_ref().map_or(REFERENCE, |other| other.name);
         let mut comparison = Comparison::new(rows, outputs, block, against);
         notes.extend(other.into_iter().flat_map(|other| other.notes));
         (comparison.amplifiers, comparison.notes) = (amplifiers, notes);

@@ -26,6 +26,17 @@ pub struct Other {
     pub outputs: HashMap<usize, Tensor>,
     /// What the user should know before trusting a comparison with it.
     pub notes: Vec<String>,
+    /// For a run of ExecuTorch's, where each value comes from. Only those get a row.
+    pub counterparts: HashMap<Key, Counterpart>,
+}
+
+/// A tensor of one of ExecuTorch's instructions.
+pub struct Counterpart {
+    pub name: String,
+    pub instruction: Option<usize>,
+    pub op: String,
+    /// Our nodes whose work the instruction does, with those of the instructions merged into it.
+    pub handles: Vec<u32>,
 }
 
 /// A value that has a name.
@@ -71,6 +82,9 @@ impl Other {
                 // short one.
                 for output in theirs.outputs.iter().filter(|output| !output.is_left_out()) {
                     inspector.dump().read(output)?;
+                }
+                if let (None, Some(ours)) = (&theirs.manifest, &run.manifest) {
+                    return Self::of_executorch(inspector, theirs, scene, ours).map(Some);
                 }
                 let held = labelled(theirs).into_iter().filter(|v| !v.stored.is_left_out());
                 let named = held.map(|value| (value.label, Named::Dumped(inspector, value.stored)));
@@ -126,7 +140,12 @@ impl Other {
     }
 
     /// Adds what this side knows of a row, and tells whether the row is shown.
-    pub fn complete(&self, _row: &mut Row, _key: &Key, _manifest: &Manifest) -> bool {
+    pub fn complete(&self, row: &mut Row, key: &Key, manifest: &Manifest) -> bool {
+        let Some(theirs) = self.counterparts.get(key) else { return self.counterparts.is_empty() };
+        let merged = Row::new(String::new(), theirs.handles.clone(), manifest, None);
+        (row.handles, row.ops, row.nodes) = (merged.handles, merged.ops, merged.nodes);
+        (row.other, row.instruction) = (Some(theirs.name.clone()), theirs.instruction);
+        row.other_ops = vec![theirs.op.clone()];
         true
     }
 }

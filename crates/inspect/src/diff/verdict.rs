@@ -10,6 +10,9 @@ use crate::tables::Line;
 use crate::text::{self, at_most, counted, field, node_lines, number, plain, source_lines};
 use crate::{Gap, TableOptions};
 
+/// What a verdict calls the reference interpreter.
+pub const REFERENCE: &str = "the reference";
+
 const AMPLIFIERS_SHOWN: usize = 6;
 
 pub fn verdict(comparison: &Comparison) -> String {
@@ -30,6 +33,9 @@ pub fn verdict(comparison: &Comparison) -> String {
     words.extend(pinned.iter().map(proof));
     words.extend(conditioning.iter().map(Conditioning::to_string));
     words += &unchecked(&comparison.rows);
+    if *against == REFERENCE && manifest.nodes.iter().any(|node| node.op.starts_with("aten.")) {
+        words += "Both sides read PyTorch's operators alike: only pellucid.torch.compare checks that reading.\n";
+    }
     words.extend(notes.iter().map(|note| format!("{note}\n")));
     words.extend(comparison.ranking.iter().map(|ranking| ranking.advice()));
     words

@@ -1,7 +1,7 @@
 //! One run of a linked schedule, from its inputs to its outputs.
 
-use pellucid_schedule::{CacheId, Input, Output, Schedule, Source};
-use pellucid_tensor::{SharedBytes, Tensor, TensorView, byte_size};
+use pellucid_schedule::{CacheId, Input, Output, Register, Schedule, Source};
+use pellucid_tensor::{SharedBytes, Symbol, Tensor, TensorView, byte_size};
 
 use super::cache::{Cache, SavedRows};
 use super::idle::Workspaces;
@@ -40,6 +40,11 @@ impl Executable {
         &self.linked.schedule
     }
 
+    /// Those whose values a [`Watch`] is told, in that order.
+    pub fn symbols(&self) -> &[(Symbol, Register)] {
+        &self.linked.symbols
+    }
+
     /// `inputs` gives each by its position among the model's.
     pub fn run<'a>(
         &self,
@@ -60,6 +65,7 @@ impl Executable {
             caches: vec![None; schedule.caches.len()],
             saved: SavedRows::default(),
             iteration: Vec::new(),
+            told: None,
         };
         // Copies of caches that this schedule reads as plain inputs.
         let mut copies = Vec::new();

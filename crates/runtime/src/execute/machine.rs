@@ -40,6 +40,9 @@ impl<'a> Context<'a> {
 
 /// Is told of kernels and tapped values. `iteration` counts the enclosing loops, outermost first.
 pub(crate) trait Watch {
+    /// The values of the graph's symbols, for the kernels from now on.
+    fn symbols(&mut self, _values: &[i64]) {}
+
     /// The kernel has just ended.
     fn kernel(&mut self, index: KernelId, iteration: &[usize], start: Instant);
 
@@ -65,6 +68,8 @@ pub struct Machine<'a, 'w> {
     pub caches: Vec<Option<Cache>>,
     pub saved: SavedRows,
     pub iteration: Vec<usize>,
+    /// The version of the symbols that the watch was last told.
+    pub told: Option<u64>,
 }
 
 /// Also on a panic in an observer, a run that did not succeed leaves its caches as they were.

@@ -68,6 +68,12 @@ impl Machine<'_, '_> {
         run: impl FnOnce(&mut Self) -> Result<(), Error>,
     ) -> Result<(), Error> {
         self.check_interrupt()?;
+        if let Some(watch) = &mut self.watch
+            && self.told.replace(self.space.version) != Some(self.space.version)
+        {
+            let values = self.linked.symbols.iter().map(|&(_, at)| self.space.frame[at]);
+            watch.symbols(&values.collect::<SmallVec<[_; 8]>>());
+        }
         let start = self.watch.is_some().then(Instant::now);
         run(self)?;
         if let (Some(watch), Some(start)) = (&mut self.watch, start) {
