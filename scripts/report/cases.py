@@ -161,6 +161,7 @@ def graph(report: Report) -> None:
     expect(heir).not_to_have_attribute("fill", local)
 
     # What is under the pointer stays under it.
+    heir.scroll_into_view_if_needed()
     x, y = middle(heir)
     page.mouse.move(x, y)
     page.mouse.down()
@@ -195,6 +196,35 @@ def graph(report: Report) -> None:
         expect(page.locator(selector)).to_have_count(count)
     expect(page.locator(".edge")).to_have_count(count - 1)
     expect_times_add_up(report, block, ["Nodes"])
+
+
+def amplifiers(report: Report) -> None:
+    """Another engine rounds a phase otherwise, and its sine is another."""
+    page, (model, x, values) = report.page, models.oscillator()
+    onnx.save(model, "model.onnx")
+    np.save("x.npy", x)
+    np.savez("theirs.npz", allow_pickle=False, **values)
+    report.open("diff", "model.onnx", "--input", "x.npy", "--against", "theirs.npz")
+    expect(page.locator("#verdict.failed")).to_contain_text("The outputs disagree")
+    expect(page.locator("#caption")).to_contain_text("the outputs agree")
+    require(report.column("op") == ["Sin"], report.column("op"))
+    report.expect_chosen(2)
+    report.expect_whole("#verdict")
+
+
+def ranking(report: Report) -> None:
+    """One layer's weights are wrong, and a value would overflow f16."""
+    page, good = report.page, models.encoder(last_scale=1e6)
+    onnx.save(good, "good.onnx")
+    onnx.save(models.spoiled(good, FAULTY), "bad.onnx")
+    report.open("diff", "bad.onnx", "--against", "good.onnx", "--rank")
+    expect(page.locator("tr.selected.diverges .name")).to_have_attribute("title", FAULTY)
+    expect(page.locator("tr.selected .effect")).to_have_text("100.0%")
+    report.expect_whole("#search")
+    report.screenshot("ranking_layers")
+    report.tab("Overflows")
+    report.row("/Mul_output_0").click()
+    expect(report.detail("name")).to_have_text("/Mul")
 
 
 def not_finite(report: Report) -> None:
@@ -260,6 +290,22 @@ def executorch(report: Report) -> None:
     report.detail("inside").locator("a").click()
     report.expect_chosen(1)
     expect(page.locator(".histogram").first).to_be_visible()
+
+
+def etrecord(report: Report) -> None:
+    page, folder = report.page, FIXTURES / "with_record_xnnpack"
+    dump = [folder / "etdump.etdp", "--etrecord", folder / "etrecord.bin"]
+    found = report.open("inspect", *dump)
+    expect_times_add_up(report, found["blocks"][1], ["Operators", "Kernels"])
+    report.tab("Nodes")
+    report.row("layer_norm").click()
+    expect(page.locator("#details")).to_contain_text('"make.py", line 23')
+    expect(page.locator(".histogram")).to_have_count(1)
+    report.screenshot("etrecord_profile")
+    report.open("diff", folder / "model.pt2", "--input", folder / "input.npz", "--against", *dump)
+    expect(page.locator("#verdict")).to_contain_text("No divergence")
+    report.row("softmax").click()
+    expect(report.detail("compared with")).to_contain_text("instruction 2, DELEGATE_CALL")
 
 
 def many_nodes(report: Report, model: Path, inputs: list[str | Path]) -> None:

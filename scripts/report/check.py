@@ -45,10 +45,13 @@ def all_cases(flags: argparse.Namespace, folder: Path) -> dict[str, Callable[[Re
         "profile": partial(cases.profile, model=minilm, inputs=fed),
         "fault": partial(cases.fault, model=minilm, inputs=fed),
         "graph": cases.graph,
+        "amplifiers": cases.amplifiers,
+        "ranking": cases.ranking,
         "not_finite": cases.not_finite,
         "loop": cases.loop,
         "blocks": cases.blocks,
         "executorch": cases.executorch,
+        "etrecord": cases.etrecord,
         "markup": cases.markup,
         "many_nodes": partial(cases.many_nodes, model=large, inputs=large_fed),
     }

@@ -45,7 +45,7 @@ def layers(count: int) -> onnx.ModelProto:
     return net.model([4, 8], x)
 
 
-def encoder() -> onnx.ModelProto:
+def encoder(last_scale: float = 1) -> onnx.ModelProto:
     """Six layers with MiniLM's names, for where MiniLM has not been exported."""
     net, x = Network(), "x"
 
@@ -60,7 +60,17 @@ def encoder() -> onnx.ModelProto:
         inner = net.op(f"{layer}/intermediate/intermediate_act_fn/Gelu", inner)
         x = net.op(f"{layer}/output/Add", x, dense(f"{layer}/output", inner, 512, 128))
         x = net.op(f"{layer}/output/LayerNorm/LayerNormalization", x, net.random(128))
-    return net.model([64, 128], x)
+    return net.model([64, 128], net.op("/Mul", x, net.weight(np.array(last_scale, np.float32))))
+
+
+def oscillator() -> tuple[onnx.ModelProto, np.ndarray, dict[str, np.ndarray]]:
+    """Also its input, and its values from an engine whose phase is one unit in the last place off."""
+    net, factor = Network(), np.array(1e6, np.float32)
+    phase = net.op("/Mul", "x", net.weight(factor))
+    wave = net.op("/Sin", phase)
+    y, x = net.op("/Neg", wave), np.random.default_rng(0).random((4, 8), np.float32)
+    theirs = np.nextafter(x * factor, np.float32(0))
+    return net.model([4, 8], y), x, {phase: theirs, wave: np.sin(theirs), y: -np.sin(theirs)}
 
 
 def spoiled(model: onnx.ModelProto, name: str) -> onnx.ModelProto:

@@ -1,6 +1,6 @@
 //! The flags that the commands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use pellucid::inspect::{Inspector, RecordedRun};
@@ -103,6 +103,12 @@ impl ModelFlags {
             (_, Some(_)) => Err("--run: expected a dump as the only --input")?,
             _ => Ok(None),
         }
+    }
+
+    /// Which of this dump's runs is made again, if it is the input.
+    pub fn run_of(&self, dump: &Path) -> Option<usize> {
+        let is_input = |input| same_file::is_same_file(input, dump).unwrap_or(false);
+        self.inputs.iter().any(is_input).then(|| self.run.unwrap_or(0))
     }
 
     pub fn options(&self) -> Result<Options> {

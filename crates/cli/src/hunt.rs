@@ -151,7 +151,9 @@ impl Diff {
                 (Some(dump(first)?), Against::Dump(dump(second)?.into()))
             }
             (.., Some(file)) if Inspector::is_dump(file) => {
-                (None, Against::Dump(dump(file)?.into()))
+                let replayed = self.hunt.model.run_of(file);
+                let theirs = replayed.into_iter().try_fold(dump(file)?, Inspector::only_run)?;
+                (None, Against::Dump(theirs.into()))
             }
             (.., Some(file)) if Against::is_model(file) => {
                 let graph = Graph::load_with(file, &self.hunt.model.engine.limits()?)?;

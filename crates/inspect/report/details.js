@@ -41,6 +41,7 @@ function tensorDetails(tensor, row) {
     infinite: tensor.infinities && String(tensor.infinities),
     subnormal: tensor.subnormals && String(tensor.subnormals),
     mismatch: row?.local?.mismatch ?? row?.accumulated?.mismatch,
+    "compared with": row?.other_ops.length && `${known(row.instruction) ? `instruction ${row.instruction}` : row.other}, ${row.other_ops.join("+")}`,
   });
   return [html("h3", {}, tensor.name), about, histogram(tensor), gapTable(row)];
 }

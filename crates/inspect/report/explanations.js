@@ -26,6 +26,7 @@ function amplifiersTab({ comparison, byHandle }) {
       { key: "gain", title: "gain", width: 66, format: scientific, tip: "The relative error after the node over that before it" },
       { key: "flips", title: "flips", width: 54, format: fixed(0), tip: "Elements that a rounding or comparison decided otherwise" },
     ],
+    order: { key: "gain", descending: true },
     rows: (query) => matching(items, query).map((item) => rowOfValue(item, byHandle.get(item.handle))),
   };
 }

@@ -8,11 +8,12 @@ function withLinks(text) {
   });
 }
 
-function showVerdict({ verdict, first_divergence }, node) {
-  const [finding, ...rest] = verdict.trimEnd().split("\n");
+function showVerdict({ verdict, diverges }, node) {
+  // Sentences that were broken for a terminal flow again.
+  const [finding, ...rest] = verdict.trimEnd().replace(/\n(?=[a-z])/g, " ").split("\n");
   const first = html("b", {}, node ? finding : withLinks(finding));
   byId("verdict").hidden = false;
-  byId("verdict").classList.toggle("failed", first_divergence !== null);
+  byId("verdict").classList.toggle("failed", diverges);
   fill(byId("verdict"), {}, [node ? link({ node }, first) : first, "\n", withLinks(rest.join("\n"))]);
 }
 
@@ -52,6 +53,9 @@ function startFindings() {
     const diverging = comparison.rows.find((row) => row.diverges)?.owner;
     showVerdict(comparison, diverging);
     startErrors(comparison.rows);
+    const [layer, amplifier] = [comparison.layers?.[0], comparison.diverges && !diverging && comparison.amplifiers[0]];
+    if (layer) return [{ node: ownerOf(comparison, "value", layer.value) }, "Ranking"];
+    if (amplifier) return [{ node: view.byHandle.get(amplifier.handles.at(-1)) }, "Amplifiers"];
     return [{ node: diverging ?? greatest(nodes, (node) => node.local ?? node.accumulated ?? 0) }, "Nodes"];
   }
   const nan = firstNan();

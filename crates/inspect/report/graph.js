@@ -138,7 +138,7 @@ function drawBox({ box, width, height }) {
     const shape = svg("rect", { class: "node", ...size, rx: 3, onclick }, svg("title", {}, `${node.op} ${node.name}`));
     shape.classList.toggle("recomputed", node.made.some((value) => value.location.recomputed));
     box.shapes.push(shape);
-    const op = view.manifest ? view.shorten(node.op, "600 11px", 0.6 * width) : "";
+    const op = view.manifest && !node.kernel?.delegate ? view.shorten(node.op, "600 11px", 0.6 * width) : "";
     const name = view.shortenPlace(placeOf(node), "11px", size.width - 18 - widthOf(op, "600 11px"));
     const words = [svg("tspan", { "font-weight": 600 }, op), svg("tspan", { dx: op ? 6 : 0 }, name)];
     return [shape, svg("text", { x: left + 6, y: top + 14 }, words)];

@@ -35,9 +35,9 @@ function loadManifest({ manifest, profile }) {
   for (const rewrite of manifest.rewrites) nodesOf(rewrite.handles).forEach((node) => node.rewrites.push(rewrite));
   for (const miss of profile?.declined ?? []) view.byHandle.get(miss.handle)?.declined.push(miss);
 
-  const inner = view.block.events.flatMap((event) => event.tensors);
-  const names = new Set(inner.map((tensor) => tensor.name));
-  for (const tensor of [...inner, ...view.block.outputs.filter(({ name }) => !names.has(name))]) {
+  // An output comes twice, and so does what an operator of ExecuTorch's and its call made.
+  const tensors = [...view.block.events.flatMap((event) => event.tensors), ...view.block.outputs];
+  for (const [tensor] of Map.groupBy(tensors, ({ name, handle }) => `${handle} ${name}`).values()) {
     view.byHandle.get(tensor.handle)?.tensors.push(tensor);
   }
   const timed = view.events.filter((event) => known(event.own_ms));
@@ -93,7 +93,7 @@ function describeKernel(kernel) {
   kernel.ms = kernel.own_ms;
   kernel.share = kernel.role === "recording" ? undefined : view.share(kernel.ms);
   kernel.limit = known(kernel.of_compute) ? Math.max(kernel.of_compute, kernel.of_memory) : undefined;
-  kernel.title = known(kernel.instruction) && view.manifest ? `kernel ${kernel.instruction}` : kernel.name;
+  kernel.title = known(kernel.instruction) && view.manifest ? `${view.foreign ? "instruction" : "kernel"} ${kernel.instruction}` : kernel.name;
   const number = known(kernel.instruction) ? [`kernel ${kernel.instruction}`, `k${kernel.instruction}`] : [];
   kernel.label = [kernel.name, kernel.algorithm, ...number].join("\n").toLowerCase();
   for (const node of kernel.members) node.kernels.push(kernel);
@@ -122,6 +122,7 @@ function load(data, index) {
     block,
     comparison,
     manifest: plan.manifest,
+    foreign: plan.foreign,
     manyBlocks: data.blocks.length > 1,
     share: (ms) => (whole > 0 ? ms / whole : 0),
     events: block.events.map((event, index) => ({ ...event, index })),

@@ -9,7 +9,7 @@ function showHeader(blocks) {
   byId("facts").textContent = [
     `${format(block.p50_ms)} ms${known(block.kernels_ms) ? ` (${times.join(", ")})` : ""}${runs}`,
     counted(nodes.length, manifest ? "node" : "event"),
-    ...(manifest ? [counted(manifest.kernels.length, "kernel"), counted(manifest.rewrites.length, "rewrite")] : []),
+    ...(view.foreign ? [] : [counted(manifest.kernels.length, "kernel"), counted(manifest.rewrites.length, "rewrite")]),
     ...(manifest?.options ?? []).filter(([, value]) => value).map((option) => option.join(" ")),
   ].join(" · ");
   const option = ({ name, runs, first_run }, index) => {

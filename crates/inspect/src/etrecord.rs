@@ -7,14 +7,17 @@ mod annotate;
 mod events;
 mod program;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use itertools::Itertools;
 use pellucid_source::Limits;
 use pellucid_tensor::Opener;
 use pellucid_tensor::files::{Archive, FormatError};
+use regex::bytes::{Captures, Regex};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -89,7 +92,18 @@ fn member<T: DeserializeOwned>(
     }
     let malformed =
         |error| FormatError::unexpected("the JSON of an ETRecord", error).in_member(name);
-    serde_json::from_slice(&archive.read_checked(name)?).map_err(malformed)
+    serde_json::from_slice(&standard(&archive.read_checked(name)?)).map_err(malformed)
+}
+
+/// Python writes floats that JSON lacks, such as a mask's `-Infinity`. None of them is needed here.
+fn standard(json: &[u8]) -> Cow<'_, [u8]> {
+    static STRING_OR_FLOAT: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?s-u)"(?:[^"\\]|\\.)*"|-?Infinity|NaN"#).expect("the pattern is valid")
+    });
+    STRING_OR_FLOAT.replace_all(json, |found: &Captures| match &found[0] {
+        string @ [b'"', ..] => string.to_vec(),
+        _ => b"null".to_vec(),
+    })
 }
 
 fn read(mut archive: Archive) -> Result<Vec<Method>, FormatError> {
@@ -135,5 +149,14 @@ fn read(mut archive: Archive) -> Result<Vec<Method>, FormatError> {
 impl fmt::Debug for EtRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("EtRecord").field("path", &self.path).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn floats_that_json_lacks_are_dropped_and_strings_are_kept() {
+        let standard = super::standard(br#"{"a\"NaN": [-Infinity, NaN, "Infinity", -1.0]}"#);
+        assert_eq!(*standard, *br#"{"a\"NaN": [null, null, "Infinity", -1.0]}"#);
     }
 }

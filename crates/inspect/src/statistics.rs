@@ -42,6 +42,43 @@ pub(crate) fn for_each_element(tensor: TensorView<'_>, mut visit: impl FnMut(f64
 impl Statistics {
     /// Goes through a tensor's elements.
     pub fn of(tensor: TensorView<'_>) -> Self {
+        let floats = tensor.elements::<f32>().ok();
+        floats.as_deref().and_then(Self::of_plain_floats).unwrap_or_else(|| Self::of_any(tensor))
+    }
+
+    /// The same several times faster, for finite `f32` that are not all alike. Each lane has sums
+    /// and counts of its own, so that no element waits for the one before it.
+    fn of_plain_floats(elements: &[f32]) -> Option<Self> {
+        const LANES: usize = 8;
+        let (chunks, rest) = elements.as_chunks::<LANES>();
+        let (mut sums, mut subnormals) = ([0f64; LANES], [0usize; LANES]);
+        let (mut least, mut most) = ([f32::INFINITY; LANES], [f32::NEG_INFINITY; LANES]);
+        let mut see = |(lane, &x): (usize, &f32)| {
+            sums[lane] += f64::from(x);
+            subnormals[lane] += usize::from((x != 0.0) & (x.abs() < f32::MIN_POSITIVE));
+            least[lane] = if x < least[lane] { x } else { least[lane] };
+            most[lane] = if x > most[lane] { x } else { most[lane] };
+        };
+        chunks.iter().for_each(|chunk| chunk.iter().enumerate().for_each(&mut see));
+        rest.iter().enumerate().for_each(see);
+        let (sum, subnormals) = (sums.iter().sum::<f64>(), subnormals.iter().sum());
+        let min = f64::from(least.into_iter().fold(f32::INFINITY, f32::min));
+        let max = f64::from(most.into_iter().fold(f32::NEG_INFINITY, f32::max));
+        if !sum.is_finite() || min >= max {
+            return None;
+        }
+
+        let (scale, mut counts) = (BINS as f64 / (max - min), [[0; BINS]; LANES]);
+        for (index, &x) in elements.iter().enumerate() {
+            let bin = ((f64::from(x) - min) * scale) as u8;
+            counts[index % LANES][usize::from(bin).min(BINS - 1)] += 1;
+        }
+        let histogram = (0..BINS).map(|bin| counts.iter().map(|lane| lane[bin]).sum()).collect();
+        let mean = sum / elements.len() as f64;
+        Some(Self { sum, min, max, mean, nans: 0, infinities: 0, subnormals, histogram })
+    }
+
+    fn of_any(tensor: TensorView<'_>) -> Self {
         let (mut sum, mut others, mut nans, mut infinities) = (0.0, 0.0, 0, 0);
         let (mut min, mut max) = (f64::INFINITY, f64::NEG_INFINITY);
         let (mut subnormals, least_normal) = (0, least_normal(tensor.dtype()));
@@ -81,5 +118,20 @@ fn least_normal(dtype: DType) -> f64 {
         DType::F16 => 2f64.powi(-14),
         DType::BF16 | DType::F32 => f32::MIN_POSITIVE.into(),
         _ => f64::MIN_POSITIVE,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pellucid_tensor::Tensor;
+
+    use super::Statistics;
+
+    #[test]
+    fn plain_floats_amount_to_the_same_either_way() {
+        let floats: Vec<f32> = (0..99u8).map(|n| f32::from(n % 37) - 9.0).chain([1e-40]).collect();
+        let fast = Statistics::of_plain_floats(&floats).unwrap();
+        let general = Statistics::of_any(Tensor::vector(floats).view());
+        assert_eq!(format!("{fast:?}"), format!("{general:?}"));
     }
 }

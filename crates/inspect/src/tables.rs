@@ -6,7 +6,7 @@ use itertools::Itertools;
 use regex::Regex;
 
 use crate::inspector::bearers;
-use crate::text::{WIDTH, columns, elide, milliseconds, number, percent, plain, table};
+use crate::text::{WIDTH, columns, elide, joined, milliseconds, number, percent, plain, table};
 use crate::times::BETWEEN;
 use crate::{Block, EventSummary, InspectError, Role, Summary, TensorSummary, Total};
 
@@ -205,7 +205,7 @@ impl Block {
             cells: vec![
                 event.instruction.iter().join(""),
                 event.handles.iter().join(","),
-                elide(&event.ops.iter().unique().join("+"), OPERATORS_WIDTH),
+                joined(&event.ops),
                 event.modules.join(","),
                 event.sources.iter().map(|path| path.rsplit('/').next().unwrap_or(path)).join(","),
             ],
@@ -272,10 +272,10 @@ impl Block {
         let name = nodes.iter().map(|node| &node.name).find(|name| !name.is_empty());
         // What comes before a product only gives its operands their shapes.
         let ops = event.ops.iter().skip_while(|op| nodes.first().is_some_and(|n| n.op != **op));
-        let ops = ops.filter(|op| *op != "Constant").unique().join("+");
+        let ops = joined(ops.filter(|op| *op != "Constant"));
         let instruction = event.instruction.map(|index| index.to_string()).unwrap_or_default();
         let name = match (event.role, name) {
-            (Role::Between, Some(name)) => format!("{}: {name}", event.name),
+            (Role::Between | Role::Delegate, Some(name)) => format!("{}: {name}", event.name),
             _ => name.unwrap_or(&event.name).clone(),
         };
         let mut cells = vec![instruction, name, elide(&ops, OPERATORS_WIDTH)];

@@ -115,6 +115,12 @@ pub(crate) fn columns(
     table.trim_fmt()
 }
 
+/// Such as `conv2d+relu`: PyTorch's operators go without their namespace and overload.
+pub(crate) fn joined<'a>(ops: impl IntoIterator<Item = &'a String>) -> String {
+    let short = |op: &'a String| op.strip_prefix("aten.").and_then(|op| op.split('.').next());
+    ops.into_iter().map(|op| short(op).unwrap_or(op)).unique().join("+")
+}
+
 /// Such as `Conv "stem" (handle 1)`.
 pub fn node(node: &Node) -> String {
     match node.name.as_str() {

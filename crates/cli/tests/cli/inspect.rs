@@ -5,7 +5,7 @@ use std::fs;
 use pellucid::{DType, GraphBuilder, Tensors};
 use serde_json::Value;
 
-use crate::support::Folder;
+use crate::support::{Folder, list};
 
 const RECORD: &str = "run digits.onnx --input digits.npy --dump-intermediate-outputs";
 
@@ -21,10 +21,6 @@ fn executorch(name: &str) -> (Folder, Value) {
     let (folder, read) = (Folder::new(), |file| fs::read(format!("{fixture}/{file}")).unwrap());
     ["run.etdp", "debug.bin"].into_iter().for_each(|file| folder.write(file, read(file)));
     (folder, serde_json::from_slice(&read("expected.json")).unwrap())
-}
-
-fn list(json: &Value) -> &[Value] {
-    json.as_array().unwrap()
 }
 
 #[test]

@@ -7,6 +7,8 @@ mod inputs;
 mod inspect;
 mod passes;
 mod paths;
+mod records;
+mod replay;
 mod settings;
 mod show;
 mod support;

@@ -69,3 +69,8 @@ impl Outcome {
         }
     }
 }
+
+#[track_caller]
+pub fn list(json: &Value) -> &[Value] {
+    json.as_array().unwrap()
+}

@@ -9,7 +9,6 @@ use petgraph::graphmap::DiGraphMap;
 use petgraph::visit::{Dfs, DfsPostOrder, Reversed, Walker};
 
 use super::others::nothing_in_common;
-use super::outputs::INNER_STEPS;
 use super::{Comparison, DiffOptions, Output, Row, executorch};
 use crate::inspector::describe;
 use crate::text::counted;
@@ -20,6 +19,9 @@ use crate::{Gap, InspectError, Inspector, merge_handles};
 /// Behind a quantizer that rounded the other way, values differ by about a step of it, so only a
 /// relative error above this is a finding.
 const QUANTIZATION_NOISE: f64 = 0.25;
+
+/// The relative error that steps make in the floats of the first operator that quantizes inside.
+const FIRST_STEPS: f64 = 0.03;
 
 /// Compares the values that two dumps both hold, with `reference` as the one to be trusted. Of
 /// each dump, the last run that has tensors counts.
@@ -94,7 +96,7 @@ pub fn diff_dumps(
         {
             let quantizes = row.ops.last().is_some_and(|op| is_quantizer(op));
             let is_steps = match found.dtype().is_float() {
-                true => gap.relative() <= INNER_STEPS,
+                true => gap.relative() <= FIRST_STEPS,
                 false => gap.max_abs <= 1.0,
             };
             if quantizes && is_steps {

@@ -13,7 +13,7 @@ use crate::tolerance::{coarser, quantizes};
 use crate::{Case, Gap, Inspector, Progress, Result};
 
 /// The relative error that steps can make in the floats of an operator that quantizes inside.
-pub const INNER_STEPS: f64 = 0.05;
+const INNER_STEPS: f64 = 0.05;
 
 /// The outputs of a recording's first run. They are what the user gets, so they also replace those
 /// of the tapped run among `ours`.

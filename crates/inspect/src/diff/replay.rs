@@ -3,13 +3,13 @@
 //! A gap past the default tolerance may still be rounding: a sum that cancels, or a quantizer at
 //! the edge between two steps. No fixed bound tells that from a fault, so the operator is asked.
 //! Its inputs are moved by a few units in the last place, and the gap is excused if the output
-//! moves about as far.
+//! moves about as far. Where the model lets an operator round an input to 8 bits, so does the trial.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use itertools::Itertools;
 use pellucid_reference::Interpreter;
-use pellucid_source::{Model, ValueId};
+use pellucid_source::{Model, Node, ValueId};
 use pellucid_tensor::Tensor;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -25,6 +25,9 @@ const TRIALS: usize = 4;
 
 /// How many times further than a trial a side may be off.
 pub const LEEWAY: f64 = 4.0;
+
+/// The same for a node that rounds its input to 8 bits, since the trial then does just that.
+const STEPS_LEEWAY: f64 = 2.0;
 
 /// The most nodes that a row names as the possible places of a fault.
 const LARGEST_GROUP: usize = 32;
@@ -113,7 +116,8 @@ impl<'a> Replay<'a> {
     fn evaluate(&self, index: usize, value: &dyn Fn(&Key) -> Option<Tensor>) -> Vec<(Key, Tensor)> {
         let Step { node, iteration, .. } = &self.steps.all[index];
         let value_of = |id| value(&self.steps.key(id, iteration));
-        let outputs = self.interpreter.eval_node(node, &value_of).unwrap_or_default();
+        let interpreter = self.interpreter.clone().within(iteration);
+        let outputs = interpreter.eval_node(node, &value_of).unwrap_or_default();
         let outputs = node.outputs.iter().zip(outputs);
         outputs.filter_map(|(id, tensor)| Some((((*id)?, iteration.clone()), tensor?))).collect()
     }
@@ -145,9 +149,11 @@ impl<'a> Replay<'a> {
     }
 
     fn is_rounding(&mut self, index: usize, key: &Key, expected: &Tensor, gap: &Gap) -> bool {
+        let rounds = rounded_block(self.steps.all[index].node).is_some();
+        let leeway = if rounds { STEPS_LEEWAY } else { LEEWAY };
         let explains = |moved: Tensor| {
             let noise = Gap::between(expected.view(), moved.view());
-            gap.max_abs <= LEEWAY * noise.max_abs && gap.mse <= LEEWAY * LEEWAY * noise.mse
+            gap.max_abs <= LEEWAY * noise.max_abs && gap.mse <= leeway * leeway * noise.mse
         };
         gap.mismatch.is_none()
             && (0..TRIALS).any(|trial| self.trial(trial, index).get(key).is_some_and(explains))
@@ -156,13 +162,19 @@ impl<'a> Replay<'a> {
     /// Evaluates a step from the side's own values, moving every operand on the way.
     fn trial(&mut self, trial: usize, index: usize) -> &Store {
         for next in self.stretch(index, |maker, _| !self.trials[trial].done.contains(&maker)) {
+            let Step { node, iteration, .. } = &self.steps.all[next];
+            let first = node.input(0).map(|id| self.steps.key(id, iteration));
             let operand = |key: &Key| {
                 let tensor = match self.makers.contains_key(key) {
                     true => self.trials[trial].values.get(key)?,
                     false if self.model[key.0].constant.is_some() => return self.value(key),
                     false => self.value(key)?,
                 };
-                Some(moved(&tensor, trial, key.0))
+                let moved = moved(&tensor, trial, key.0);
+                match rounded_block(node).filter(|_| first.as_ref() == Some(key)) {
+                    Some(block) => in_bytes(&moved, block),
+                    None => Some(moved),
+                }
             };
             for (key, tensor) in self.evaluate(next, &operand) {
                 self.trials[trial].values.put(key, &tensor);
@@ -171,6 +183,23 @@ impl<'a> Replay<'a> {
         }
         &self.trials[trial].values
     }
+}
+
+/// The length of the blocks in which a node may round its first input to 8 bits.
+fn rounded_block(node: &Node) -> Option<usize> {
+    let attribute = |name| node.attributes.int(name).ok().flatten();
+    let may_round = node.op == "MatMulNBits" && attribute("accuracy_level") == Some(4);
+    usize::try_from(attribute("block_size").filter(|&len| may_round && len > 0)?).ok()
+}
+
+/// Rounds each block of each row to 127 steps on either side of zero.
+fn in_bytes(tensor: &Tensor, block: usize) -> Option<Tensor> {
+    let (mut elements, row) = (tensor.to_f64(), *tensor.shape().last()?);
+    for block in elements.chunks_mut(row.max(1)).flat_map(|row| row.chunks_mut(block)) {
+        let step = block.iter().fold(f64::MIN_POSITIVE, |most, x| most.max(x.abs())) / 127.0;
+        block.iter_mut().for_each(|x| *x = (*x / step).round() * step);
+    }
+    Some(Tensor::new(tensor.shape(), elements).ok()?.cast(tensor.dtype()))
 }
 
 /// Moves floats by a few units in the last place. Whole numbers are taken to be meant exactly.

@@ -7,7 +7,7 @@ use pellucid_etdump::Manifest;
 
 use super::{Amplifier, Comparison, Conditioning, Output, Pinned, Row, Side, Unchecked};
 use crate::tables::Line;
-use crate::text::{self, at_most, counted, field, node_lines, number, plain, source_lines};
+use crate::text::{self, at_most, counted, field, joined, node_lines, number, plain, source_lines};
 use crate::{Gap, TableOptions};
 
 /// What a verdict calls the reference interpreter.
@@ -250,7 +250,10 @@ fn line(row: &Row) -> Line {
     };
     let cells = vec![
         format!("{}{}", row.value, if row.location == "recomputed" { "~" } else { "" }),
-        row.ops.last().cloned().unwrap_or_default(),
+        match row.instruction {
+            Some(_) => joined(&row.ops),
+            None => row.ops.last().cloned().unwrap_or_default(),
+        },
         other,
         cell(&row.local, Gap::relative),
         cell(&row.accumulated, Gap::relative),

@@ -1,6 +1,8 @@
 //! Summaries, gaps and merging, and hunts for faults that were planted.
 
+mod draws;
 mod faults;
+mod findings;
 mod gaps;
 mod hunts;
 mod merging;

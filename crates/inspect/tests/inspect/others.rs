@@ -110,6 +110,42 @@ fn a_quantizer_that_rounds_the_other_way_raises_no_alarm() {
     assert!(against(&graph, &feed(2.4999995), values).first_divergence.is_none());
 }
 
+/// Three layers of 4-bit weights that may round their inputs. `factor` is on the second's scales.
+fn four_bits(factor: f32) -> Graph {
+    let mut graph = GraphBuilder::new();
+    let mut x = graph.input("x", DType::F32, [2, 64]);
+    for (layer, factor) in [1.0, factor, 1.0].into_iter().enumerate() {
+        let levels =
+            noise(&[64, 2, 16], layer).array::<f32>().unwrap().map(|w| (w * 9e3) as i32 as u8);
+        let scales = Tensor::new(&[64, 2], vec![0.03 * factor; 128]).unwrap();
+        let [levels, scales] = [levels.into(), scales].map(|tensor| graph.constant(tensor));
+        let node = graph.node("MatMulNBits", [x, levels, scales]);
+        let attributes = [("K", 64), ("N", 64), ("block_size", 32), ("accuracy_level", 4)];
+        x = attributes.into_iter().fold(node, |node, (name, n)| node.attribute(name, n)).output();
+    }
+    let mut source = pellucid_source::Model::clone(graph.finish([("y", x)]).unwrap().source());
+    for node in &mut source.graph.nodes {
+        (node.domain, node.opset) = ("com.microsoft".into(), 1);
+    }
+    Graph::from_source(source, &Limits::default())
+}
+
+#[test]
+fn activations_may_be_rounded_to_bytes_but_scales_may_not_be_wrong() {
+    let (graph, inputs) = (four_bits(1.0), Tensors::from_iter([("x", noise(&[2, 64], 7))]));
+    let mut hunt = Hunt::new(&spoiled(&graph, &[]), &inputs.as_inputs()).unwrap();
+    let found = hunt.diff(&Against::Reference).unwrap();
+    assert!(!found.diverges && found.rows[0].local.as_ref().unwrap().relative() > 1e-3, "{found}");
+    let [exact, rounded] = [false, true].map(|optimize| record(&graph, &inputs, optimize));
+    assert!(!diff_dumps(&exact, &rounded, &DiffOptions::default()).unwrap().diverges);
+
+    let wrong = record(&four_bits(1.05), &inputs, true);
+    let rows = against(&graph, &inputs, wrong.tensors().unwrap()).rows;
+    assert_eq!(Vec::from_iter(rows.iter().map(|row| row.diverges)), [false, true, false]);
+    let found = diff_dumps(&rounded, &wrong, &DiffOptions::default()).unwrap();
+    assert_eq!(found.first_divergence.unwrap().handles, [2]);
+}
+
 #[test]
 fn an_output_that_tapping_changes_is_told() {
     let (model, mut tracer) = (spoiled(&victim(), &[]), Tracer::new(Level::Outputs));
