@@ -77,6 +77,16 @@ others *models: _venv _release
     {{ python }} scripts/zoo/others.py target/others {{ models }}
     {{ python }} scripts/zoo/compare.py target/others {{ binary }} {{ models }}
 
+# Time models that each isolate one cost: narrow weights, loops, subnormal numbers: [MODEL ...]
+synthetic *models: _venv _release
+    {{ python }} scripts/zoo/synthetic.py target/synthetic {{ models }}
+    {{ python }} scripts/zoo/compare.py target/synthetic {{ binary }} {{ models }}
+
+# Time the 4-bit SmolLM2 beside ONNX Runtime and llama.cpp, which pip compiles: [--threads N ...]
+llama *args: _release (published "smollm2_q4")
+    {{ python }} -m pip install --quiet gguf llama-cpp-python
+    {{ python }} scripts/zoo/llama.py target/published {{ binary }} {{ args }}
+
 # Check .pt2 models against eager PyTorch at every node, and time their ONNX twins: [MODEL ...]
 pt2 *args: _venv _release
     {{ python }} scripts/zoo/pt2.py target/pt2 {{ binary }} {{ args }}
@@ -85,7 +95,7 @@ pt2 *args: _venv _release
 fuzz target count: _release
     target/release/fuzz {{ target }} {{ count }}
 
-# Show memory over 100,000 runs on 8 threads, and over 1,000 loads and drops
+# Show memory over 100,000 runs on 8 threads, over 1,000 loads and drops, and after a huge input
 load: _release
     target/release/load
 

@@ -29,6 +29,7 @@ impl Domain {
             Op::Softmax(axis) => Self { reduced: Some(vec![*axis]), ..plain },
             Op::MatMul { .. } if node.ty.dtype != DType::F32 => return None,
             Op::MatMul { .. }
+            | Op::Quantize
             | Op::IntMatMul
             | Op::Conv(_)
             | Op::IntConv(..)

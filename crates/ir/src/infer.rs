@@ -135,6 +135,14 @@ fn infer(op: &Op, operands: &[&Type], checks: &mut Vec<Check>) -> Inferred<Type>
             need(numbers, "matrices of one dtype that can be reduced")?;
             Type::new(a.dtype, product(&a.shape, &b.shape)?)
         }
+        (Op::Quantize, [x, scale, zero]) => {
+            let floats = x.dtype == DType::F32 && x.rank() > 0 && **scale == Type::scalar(x.dtype);
+            need(
+                floats && is_byte(zero) && zero.rank() == 0,
+                "f32 data, a scale and a zero point",
+            )?;
+            Type::new(zero.dtype, x.shape.clone())
+        }
         (Op::IntMatMul, [a, a_zero, b, b_zero]) => {
             let bytes = is_byte(a) && is_byte(b);
             let zeros = **a_zero == Type::scalar(a.dtype) && b_zero.dtype == b.dtype;

@@ -78,6 +78,9 @@ pub enum Op {
         narrow: bool,
         activations: Activations,
     },
+    /// `(x, scale: scalar, zero: u8 or i8 scalar)`: `round(x / scale) + zero` in f32, cast to the
+    /// zero point's dtype.
+    Quantize,
     /// `(a [.., m, k], a_zero: scalar, b [k, n], b_zero: scalar or [n])`, each u8 or i8, to i32.
     IntMatMul,
     /// `(x [n, c, h, w], weights [o, c / groups, kh, kw], optional bias [o])`, in f32.

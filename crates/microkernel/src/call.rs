@@ -88,6 +88,18 @@ impl Placed<'_> {
         let (row_stride, col_stride) = (self.stride(self.rank() - 2), self.stride(self.rank() - 1));
         Matrix { ptr: self.pointer(), row_stride, col_stride }
     }
+
+    /// The first element of an operand of u8 or i8, and whether it is i8.
+    ///
+    /// # Safety
+    ///
+    /// It has one, and is alive.
+    #[inline]
+    pub unsafe fn level(self) -> (i32, bool) {
+        // SAFETY: the caller's promise.
+        let (byte, signed) = (unsafe { *self.pointer::<u8>() }, self.dtype() == DType::I8);
+        (if signed { (byte as i8).into() } else { byte.into() }, signed)
+    }
 }
 
 /// One run of a microkernel.
@@ -121,11 +133,9 @@ impl<'a> Call<'a> {
     /// That one is a scalar of the same dtype, and is alive.
     #[inline]
     pub unsafe fn integers(&self, index: usize) -> Result<IntInput, Error> {
-        let (levels, zero) = (self.operand(index)?, self.operand(index + 1)?);
         // SAFETY: the caller's promise.
-        let (byte, signed) = (unsafe { *zero.pointer::<u8>() }, levels.dtype() == DType::I8);
-        let zero = if signed { (byte as i8).into() } else { byte.into() };
-        Ok(IntInput { ptr: levels.pointer(), signed, zero })
+        let (zero, signed) = unsafe { self.operand(index + 1)?.level() };
+        Ok(IntInput { ptr: self.operand(index)?.pointer(), signed, zero })
     }
 
     /// One of the [`sizes`](crate::Needs::sizes) that the microkernel asked for.

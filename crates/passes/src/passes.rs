@@ -27,6 +27,7 @@ mod narrow_weights;
 mod plain_mean;
 mod pools;
 mod quantize_activations;
+mod quantizers;
 mod reduce_first;
 mod reduction_fusion;
 mod requantize;
@@ -74,6 +75,7 @@ pub(crate) const CHOOSE: &[Pass] = &[
     pools::PASS,
     integer_products::PASS,
     requantize::PASS,
+    quantizers::PASS,
     few_channels::PASS,
     winograd::PASS,
     narrow_weights::PASS,

@@ -56,6 +56,7 @@ pub struct NodeBuilder<'a> {
     graph: &'a mut GraphBuilder,
     op: String,
     name: String,
+    domain: Option<(String, u32)>,
     inputs: Vec<Option<ValueId>>,
     attributes: source::Attributes,
 }
@@ -108,8 +109,8 @@ impl GraphBuilder {
         inputs: impl IntoIterator<Item: Into<Option<Value>>>,
     ) -> NodeBuilder<'_> {
         let inputs = inputs.into_iter().map(|input| self.own(input.into()?)).collect();
-        let (name, attributes) = Default::default();
-        NodeBuilder { graph: self, op: op.to_owned(), name, inputs, attributes }
+        let (name, domain, attributes) = Default::default();
+        NodeBuilder { graph: self, op: op.to_owned(), name, domain, inputs, attributes }
     }
 
     /// Builds a branch of an `If`, or the body of a `Loop` or `Scan`. Inputs and nodes that
@@ -188,6 +189,12 @@ impl NodeBuilder<'_> {
         self
     }
 
+    /// Takes the operator from another domain, such as version 1 of `com.microsoft`.
+    pub fn domain(mut self, domain: &str, version: u32) -> Self {
+        self.domain = Some((domain.to_owned(), version));
+        self
+    }
+
     /// Adds the node with one output.
     pub fn output(self) -> Value {
         self.outputs(1)[0]
@@ -195,7 +202,7 @@ impl NodeBuilder<'_> {
 
     /// Adds the node with this many outputs.
     pub fn outputs(self, count: usize) -> Vec<Value> {
-        let Self { graph, op, name, inputs, attributes } = self;
+        let Self { graph, op, name, domain, inputs, attributes } = self;
         let output = |index| match index {
             0 if !name.is_empty() => graph.add_value(&name, None),
             _ => graph.add_value(&graph.numbered(&op), None),
@@ -204,6 +211,9 @@ impl NodeBuilder<'_> {
         let node =
             graph.builder.node(&op, inputs, &outputs.iter().map(|value| value.id).collect_vec());
         (node.name, node.attributes) = (name, attributes);
+        if let Some(domain) = domain {
+            (node.domain, node.opset) = domain;
+        }
         outputs
     }
 }

@@ -109,7 +109,7 @@ impl AtSizes<'_> {
             &Op::Descend { depth } => depth as f64,
             Op::Reduce(..) | Op::Mean(_) => return self.elements(node.inputs[0]),
             Op::Map(Func::Math(_) | Func::Pow) | Op::Softmax(_) => ROUTINE,
-            Op::Normalize { .. } | Op::IntAdd { .. } => 5.0,
+            Op::Normalize { .. } | Op::Quantize | Op::IntAdd { .. } => 5.0,
             Op::Map(_) => 1.0,
             _ => return Some(0.0),
         };

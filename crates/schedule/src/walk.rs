@@ -121,6 +121,7 @@ fn alone(builder: &mut Builder, values: &mut Values<'_>, id: NodeId) -> Result<(
         | Op::Mean(_)
         | Op::Softmax(_)
         | Op::Normalize { .. }
+        | Op::Quantize
         | Op::IntMatMul
         | Op::IntConv(..)
         | Op::IntAdd { .. }

@@ -94,6 +94,12 @@ impl Split {
         Split::into_pieces(len, unit, count)
     }
 
+    /// Cuts the rows of a dense matrix for an elementwise job.
+    pub fn into_runs([rows, cols]: [usize; 2], threads: usize) -> Split {
+        let rows = if cols == 0 { 0 } else { rows };
+        Split::at_most(rows, 1, (32 << 10) / cols.max(1)).shared(1, 1, threads)
+    }
+
     /// Cuts finer if need be, so that `others` times the count shares well among `threads`.
     #[inline]
     pub fn shared(self, unit: usize, others: usize, threads: usize) -> Split {

@@ -42,7 +42,7 @@ pub use conv::{
 };
 pub use integer::{
     IntAdd, IntConv, IntConvOperands, IntInput, IntMatMul, IntMatrix, IntOutput, Levels,
-    PackedIntConv, PackedIntMatrix, Scaling,
+    PackedIntConv, PackedIntMatrix, Quantize, Scaling,
 };
 pub use isa::{Isa, UnknownIsa};
 pub use job::{Job, Tile};

@@ -1,10 +1,12 @@
-//! Shows memory over `RUNS` runs of one model by 8 threads, and over `LOADS` loads and drops.
-//! It fails if an output has other bits than on one thread, or if memory grows. It needs Linux.
+//! Shows memory over `RUNS` runs of one model by 8 threads, over `LOADS` loads and drops, and around
+//! one huge input. It fails if an output has other bits than on one thread, or if memory grows. It
+//! needs Linux.
 
 use std::error::Error;
 use std::fs;
 
-use pellucid::Options;
+use pellucid::{DType, Model, Options};
+use pellucid_tests::dice::filled;
 use pellucid_tests::load::{self, Requests, THREADS};
 use pellucid_tests::{heap, seeds::setting};
 
@@ -22,11 +24,24 @@ fn main() -> Result<()> {
     rounds(&format!("runs on {THREADS} threads"), runs, |count, round| {
         Ok(requests.serve_together(&model, count as usize, round))
     })?;
+    spike(&model)?;
     drop(model);
     rounds("loads, each with 3 runs", loads, |count, round| {
         let load = |n| Ok(requests.serve(&options.load_bytes(file.clone())?, 3, round * count + n));
         (0..count).map(load).sum()
     })
+}
+
+/// One input is 100 times the usual size.
+fn spike(model: &Model) -> Result<()> {
+    const ALLOWED_KIB: usize = 50 << 10;
+    let resident_after = |batch: usize| {
+        model.run(&[("ids", &filled(DType::I64, &[batch, 256], || 1))])?;
+        resident_kib()
+    };
+    let [before, during, after] = [resident_after(32)?, resident_after(3200)?, resident_after(32)?];
+    println!("resident KiB: {before} as usual, {during} after a huge input, {after} one run later");
+    (after <= before + ALLOWED_KIB).then_some(()).ok_or("its memory was not given back".into())
 }
 
 /// `work` gives the number of wrong results.

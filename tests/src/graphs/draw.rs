@@ -4,7 +4,7 @@
 use pellucid::{DType, Dim, Tensor};
 
 use super::case::{Case, Id, Kind, Setting, Step, Value};
-use super::{control, elementwise, layers, movement, patterns, rare};
+use super::{control, elementwise, layers, movement, patterns, quantized, rare};
 use crate::dice::{Dice, filled};
 
 /// Adds some steps that start from a value.
@@ -79,6 +79,7 @@ impl Draw {
             (movement::RECIPES, 5),
             (layers::RECIPES, 5),
             (patterns::RECIPES, 3),
+            (quantized::RECIPES, 2),
             (rare::RECIPES, 2),
             (control::RECIPES, 1),
         ];

@@ -27,7 +27,7 @@ pub const RECIPES: &[Recipe] = &[
 /// The reference is slow, so a layer has at most this many multiplications.
 const MOST_WORK: usize = 12_000_000;
 
-fn affordable(factors: &[usize]) -> Option<()> {
+pub fn affordable(factors: &[usize]) -> Option<()> {
     (factors.iter().product::<usize>() <= MOST_WORK).then_some(())
 }
 

@@ -11,6 +11,7 @@ mod judge;
 mod layers;
 mod movement;
 mod patterns;
+mod quantized;
 mod rare;
 mod shrink;
 

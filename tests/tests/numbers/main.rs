@@ -1,6 +1,7 @@
 //! Results that are easy to get silently wrong.
 
 mod nonfinite;
+mod prompts;
 mod random;
 mod sizes;
 mod subnormals;

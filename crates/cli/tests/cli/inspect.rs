@@ -51,7 +51,7 @@ fn two_dumps_are_compared_by_time() {
         let sum: f64 = list(&json["kernels"]).iter().filter_map(|row| row[side].as_f64()).sum();
         assert!((sum - json["total"][side].as_f64().unwrap()).abs() < 1e-9);
     }
-    let head = list(&json["kernels"]).iter().find(|row| row["name"] == "/head/Gemm").unwrap();
+    let head = list(&json["kernels"]).iter().find(|row| row["name"] == "/head/Softmax").unwrap();
     assert!(head["before_ms"].is_f64() && head["after_ms"].is_f64());
 }
 

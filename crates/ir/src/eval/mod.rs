@@ -25,7 +25,7 @@ pub enum EvalError {
 type Result<T> = std::result::Result<T, EvalError>;
 
 /// The value of a node of type `ty`, which [`Op::infer`] gave for these operands. It is `None`
-/// where that depends on a symbol, and for operations on images, attention, trees, `Splice`, `Host` and
+/// where that depends on a symbol, and for operations on images, attention, trees, `Quantize`, `Splice`, `Host` and
 /// control flow.
 ///
 /// It allocates a small multiple of the operands' and the result's sizes, which the caller bounds.
@@ -37,7 +37,7 @@ pub fn evaluate(op: &Op, operands: &[&Tensor], ty: &Type) -> Result<Option<Tenso
     Ok(Some(match (op, operands) {
         (Op::Constant(tensor), _) => tensor.clone(),
         (Op::Input(_) | Op::Conv(_) | Op::Pool(_) | Op::Attention { .. } | Op::Measure(_), _)
-        | (Op::IntConv(..) | Op::IntAdd { .. } | Op::Descend { .. }, _)
+        | (Op::Quantize | Op::IntConv(..) | Op::IntAdd { .. } | Op::Descend { .. }, _)
         | (Op::Splice { .. } | Op::Host(_) | Op::If(_) | Op::Loop(_) | Op::Result(_), _) => {
             return Ok(None);
         }

@@ -74,6 +74,7 @@ impl Op {
             Self::Softmax(_) => "softmax",
             Self::Normalize { .. } => "normalize",
             Self::MatMul { .. } => "matmul",
+            Self::Quantize => "quantize",
             Self::IntMatMul => "int_matmul",
             Self::Descend { .. } => "descend",
             Self::IntConv(..) => "int_conv",

@@ -126,6 +126,7 @@ fn op(s: &mut Scanner, kind: &str, declared: Option<&Type>) -> Parsed<Op> {
                 _ => Activations::Exact,
             },
         },
+        "quantize" => Op::Quantize,
         "int_matmul" => Op::IntMatMul,
         "conv" => Op::Conv(Box::new(conv(s)?)),
         "int_conv" => Op::IntConv(Box::new(conv(s)?), s.after("levels", levels)?),

@@ -93,7 +93,7 @@ fn span(Span { start, step, len }: &Span) -> String {
 
 fn write_parameters(f: &mut Formatter<'_>, op: &Op) -> fmt::Result {
     match op {
-        Op::Input(_) | Op::IntMatMul | Op::Scatter(None) => Ok(()),
+        Op::Input(_) | Op::Quantize | Op::IntMatMul | Op::Scatter(None) => Ok(()),
         Op::Constant(tensor) => write_elements(f, tensor),
         Op::Dims(_, dims) | Op::Reshape(dims) | Op::Expand(dims) => write!(f, " {}", list(dims)),
         Op::Decode(encoding) => {

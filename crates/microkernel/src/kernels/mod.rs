@@ -8,6 +8,7 @@ mod int_conv;
 mod int_matmul;
 mod matmul;
 mod pool;
+mod quantize;
 mod trees;
 
 use crate::chosen::Chosen;
@@ -23,6 +24,7 @@ const MICROKERNELS: &[Offer] = &[
     offer::<conv::Conv>,
     offer::<int_conv::IntConv>,
     offer::<int_add::IntAdd>,
+    offer::<quantize::Quantize>,
     offer::<pool::Pool>,
     offer::<attention::Attention>,
     offer::<trees::Trees>,

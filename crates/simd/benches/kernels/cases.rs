@@ -117,6 +117,14 @@ fn int_add(isa: Isa, shape: [usize; 2]) -> Runner {
     })
 }
 
+fn quantize(isa: Isa, shape: [usize; 2]) -> Runner {
+    let [mut x, mut out, mut scratch] = [shape[0] * shape[1]; 3].map(Data::new);
+    Box::new(move || {
+        let levels = Levels { zero: 9, range: [0, 255] };
+        run(&Quantize::new(isa, (x.ptr(), 0.01), levels, out.ptr(), shape, 1), &mut scratch)
+    })
+}
+
 /// Full trees of depth 6 over 32 columns.
 fn trees(_: Isa, samples: usize, trees: usize) -> Runner {
     let fork = |at: usize| {
@@ -372,6 +380,7 @@ pub fn all() -> Vec<Case> {
     ];
     for size in [[3136, 256], [49, 2048]] {
         case!("int_add/{size:?}", int_add(size));
+        case!("quantize/{size:?}", quantize(size));
     }
     for [samples, count] in [[1, 200], [1000, 200]] {
         case!("trees/{samples}x{count}", trees(samples, count));

@@ -31,8 +31,7 @@ impl IntAdd {
         [rows, cols]: [usize; 2],
         threads: usize,
     ) -> IntAdd {
-        let rows = if cols == 0 { 0 } else { rows };
-        let rows = Split::at_most(rows, 1, (32 << 10) / cols.max(1)).shared(1, 1, threads);
+        let rows = Split::into_runs([rows, cols], threads);
         IntAdd { isa: Isa::best(Some(isa)), terms, levels, out, rows, cols }
     }
 

@@ -1,11 +1,11 @@
 //! Convolution of channels-last images of 8 bits, as a product of patches and weights.
 
 use super::depthwise::{self, Depthwise};
+use super::patches::Patches;
 use super::product::{self, Product};
-use super::stage::{DenseRows, Rows};
-use super::{BLOCK, IntInput, IntMatrix, IntOutput, PackedIntMatrix};
+use super::stage::DenseRows;
+use super::{IntInput, IntMatrix, IntOutput, PackedIntMatrix};
 use crate::job::{Grid, product};
-use crate::vector::opaque;
 use crate::{AllocError, ConvShape, Isa, Job, Tile};
 
 /// An integer convolution's weights and their zero points, laid out for its kernels.
@@ -83,6 +83,12 @@ pub struct IntConvOperands {
 }
 
 impl IntConvOperands {
+    /// Just past the input.
+    pub(super) fn end(&self, shape: &ConvShape) -> *const u8 {
+        let [height, width] = self.in_size;
+        self.input.ptr.wrapping_add(self.batch * height * width * shape.in_channels)
+    }
+
     fn pixels(&self) -> usize {
         product(&[self.batch, self.out_size[0], self.out_size[1]])
     }
@@ -137,103 +143,31 @@ unsafe impl Job for IntConv<'_> {
                 return weights.run(&shape, &operands, grid.task(task), scratch);
             },
         };
-        let IntConvOperands { batch, in_size, out_size, pads, input: a, out } = operands;
+        let IntConvOperands { in_size, out_size, pads, input: a, out, .. } = operands;
         let (group, pixels, cols) = grid.task(task);
         let (b, channels) = (&groups[group], shape.in_channels);
         let product = Product { a, b, out, first_col: group * b.n };
-        let end = a.ptr.wrapping_add(batch * in_size[0] * in_size[1] * channels);
         let is_pointwise = (shape.kernel, shape.strides, pads, in_size, shape.groups)
             == ([1, 1], [1, 1], [0, 0], out_size, 1);
         // SAFETY: the caller's promise is the same, and both sources start at the task's pixels.
         unsafe {
             if is_pointwise {
                 let next = a.ptr.wrapping_add(pixels.start * channels);
-                product.run(grid, task, DenseRows { next, len: channels, end }, scratch);
+                product.run(
+                    grid,
+                    task,
+                    DenseRows { next, len: channels, end: operands.end(&shape) },
+                    scratch,
+                );
             } else {
-                let (line, x) = (pixels.start / out_size[1], pixels.start % out_size[1]);
-                let (image, at) = (line / out_size[0], [line % out_size[0], x]);
-                let inputs = shape.group_inputs();
-                let patches = Patches { shape, operands, group, inputs, image, at, end };
-                product.run(grid, task, patches, scratch);
+                product.run(
+                    grid,
+                    task,
+                    Patches::new(shape, operands, group, pixels.start),
+                    scratch,
+                );
             }
         }
         Tile::new(0, pixels, product.first_col + cols.start..product.first_col + cols.end)
-    }
-}
-
-/// What the windows of one group see, pixel after pixel.
-struct Patches {
-    shape: ConvShape,
-    operands: IntConvOperands,
-    group: usize,
-    /// The channels of a group.
-    inputs: usize,
-    image: usize,
-    /// The next output pixel.
-    at: [usize; 2],
-    /// Just past the input.
-    end: *const u8,
-}
-
-impl Patches {
-    /// The input's coordinate under a tap. In the padding it is past the end, by wrapping if need be.
-    #[inline(always)]
-    fn source(&self, axis: usize, tap: usize) -> usize {
-        let start = self.at[axis].wrapping_mul(self.shape.strides[axis]);
-        let reach = tap.wrapping_mul(self.shape.dilations[axis]);
-        start.wrapping_add(reach).wrapping_sub(self.operands.pads[axis])
-    }
-
-    /// Writes `len` bytes of the input, or of padding, and perhaps on to the end of a block.
-    #[inline(always)]
-    unsafe fn copy(&self, src: Option<*const u8>, dst: *mut u8, len: usize) {
-        // SAFETY: the caller vouches for `len` bytes of both, and for a block more of `dst`.
-        unsafe {
-            match src {
-                Some(src) if self.end.addr() - src.addr() >= len.wrapping_add(BLOCK) => {
-                    let mut at = 0;
-                    while at < len {
-                        src.add(at).copy_to_nonoverlapping(dst.add(at), BLOCK);
-                        at = opaque(at.wrapping_add(BLOCK));
-                    }
-                }
-                Some(src) => src.copy_to_nonoverlapping(dst, len),
-                None => dst.write_bytes(self.operands.input.zero as u8, len),
-            }
-        }
-    }
-}
-
-impl Rows for Patches {
-    #[inline(always)]
-    unsafe fn next(&mut self, line: *mut u8) -> *const u8 {
-        let ConvShape { kernel, dilations, groups, in_channels, .. } = self.shape;
-        let IntConvOperands { in_size: [height, width], out_size, input, .. } = self.operands;
-        let (left, right) = (self.source(1, 0), self.source(1, kernel[1] - 1));
-        // Then the taps of a row of the kernel are one piece of the input.
-        let adjacent = groups == 1 && dilations[1] == 1 && left <= right && right < width;
-        let (pieces, taps) = if adjacent { (1, kernel[1]) } else { (kernel[1], 1) };
-        let (mut dst, len) = (line, taps * self.inputs);
-        for tap_y in 0..kernel[0] {
-            let y = self.source(0, tap_y);
-            for tap_x in 0..pieces {
-                let x = self.source(1, tap_x);
-                let src = (y < height && x < width).then(|| {
-                    let pixel = (self.image * height + y) * width + x;
-                    input.ptr.wrapping_add(pixel * in_channels + self.group * self.inputs)
-                });
-                // SAFETY: the piece lies within a line of the input, and all add up to the depth.
-                unsafe { self.copy(src, dst, len) };
-                dst = dst.wrapping_add(len);
-            }
-        }
-        self.at[1] += 1;
-        if self.at[1] == out_size[1] {
-            self.at = [self.at[0] + 1, 0];
-            if self.at[0] == out_size[0] {
-                (self.image, self.at) = (self.image + 1, [0, 0]);
-            }
-        }
-        line
     }
 }

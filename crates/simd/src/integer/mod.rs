@@ -15,7 +15,9 @@ mod depthwise;
 mod matmul;
 mod operands;
 mod pack;
+mod patches;
 mod product;
+mod quantize;
 mod stage;
 mod tile;
 
@@ -24,6 +26,7 @@ pub use conv::{IntConv, IntConvOperands, PackedIntConv};
 pub use matmul::IntMatMul;
 pub use operands::{IntInput, IntOutput, Levels, Scaling};
 pub use pack::{IntMatrix, PackedIntMatrix};
+pub use quantize::Quantize;
 
 /// The quads in a block. A quad is four steps of the depth, which share a 32-bit lane.
 const QUADS: usize = 16;

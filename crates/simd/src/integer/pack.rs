@@ -30,10 +30,11 @@ pub(super) enum Multiplier {
 }
 
 impl Multiplier {
-    fn of(isa: Isa) -> Self {
-        match isa {
+    fn of(isa: Isa, depth: usize) -> Self {
+        match (isa, depth) {
+            // Loading and storing tiles takes longer than vectors do for half a block.
             #[cfg(target_arch = "x86_64")]
-            Isa::Amx if super::amx::is_granted() => Self::Tiles,
+            (Isa::Amx, 33..) if super::amx::is_granted() => Self::Tiles,
             _ if dispatch!(isa, V => V::has_fused_dot()) => Self::Dots,
             _ => Self::Pairs,
         }
@@ -84,7 +85,7 @@ impl PackedIntMatrix {
         let count = n.div_ceil(panel);
         let mut packed = PackedIntMatrix {
             isa,
-            multiplier: Multiplier::of(isa),
+            multiplier: Multiplier::of(isa, k),
             k,
             n,
             panels: Buffer::new(&[count, blocks, BLOCK_ROWS, panel, 4])?,

@@ -1,15 +1,30 @@
 //! The rows of a product's left side, copied into scratch in the order in which tiles read them.
 
 use super::pack::Multiplier;
+use super::tile::halves;
 use super::{BLOCK, IntInput, PackedIntMatrix};
 use crate::job::product;
 use crate::vector::{Vector, kernel};
 
 /// Where the rows of a left side come from.
 pub(super) trait Rows {
-    /// The next row, as bytes of the input's type that are readable to the end of their last block.
-    /// They may be put together in `line`, which has room for a block more than that.
-    unsafe fn next(&mut self, line: *mut u8) -> *const u8;
+    /// The next `count` rows, as bytes of the input's type that are readable to the end of their
+    /// last block. They may be put together in `room`, whose lines are a block longer than that.
+    unsafe fn next(&mut self, count: usize, room: Lines) -> Lines;
+}
+
+/// Rows of bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Lines {
+    pub first: *mut u8,
+    pub pitch: usize,
+}
+
+impl Lines {
+    #[inline(always)]
+    pub fn at(self, line: usize) -> *mut u8 {
+        self.first.wrapping_add(line.wrapping_mul(self.pitch))
+    }
 }
 
 /// The rows of a dense matrix.
@@ -22,30 +37,34 @@ pub(super) struct DenseRows {
 
 impl Rows for DenseRows {
     #[inline(always)]
-    unsafe fn next(&mut self, line: *mut u8) -> *const u8 {
-        let row = self.next;
-        self.next = row.wrapping_add(self.len);
-        if self.end.addr() - row.addr() >= self.len.next_multiple_of(BLOCK) {
-            return row;
+    unsafe fn next(&mut self, count: usize, room: Lines) -> Lines {
+        let rows = Lines { first: self.next.cast_mut(), pitch: self.len };
+        self.next = rows.at(count);
+        if self.end.addr() - self.next.addr() >= self.len.next_multiple_of(BLOCK) - self.len {
+            return rows;
         }
-        // SAFETY: the caller vouches for the row and the line.
-        unsafe { line.copy_from_nonoverlapping(row, self.len) };
-        line
+        for row in 0..count {
+            // SAFETY: the caller vouches for the rows and the room.
+            unsafe { room.at(row).copy_from_nonoverlapping(rows.at(row), self.len) };
+        }
+        room
     }
 }
 
 /// A block that starts `n` bytes before the middle of this keeps the first `n` of another.
 static KEEP: [[u8; BLOCK]; 2] = [[255; BLOCK], [0; BLOCK]];
 
-/// Rows of whole blocks, padded with the zero point to a whole number of tiles.
+/// Rows of whole blocks, in whole bands. Padding may hold anything, as it meets weights of zero or
+/// gives sums that are dropped.
 #[derive(Clone, Copy)]
 pub(super) struct Staged {
     /// `[band, block, row of the band]`. A band is as high as the tallest tile.
     data: *mut [u8; BLOCK],
     band: usize,
     blocks: usize,
-    line: *mut u8,
-    /// For each two rows and block, the greatest squared length of what one 16-bit lane sums.
+    room: Lines,
+    /// For each two rows and block, the greatest squared length of what one 16-bit lane sums: the
+    /// lower two or the upper two of each quad.
     pub lengths: *mut i32,
     /// For each row, `sum (a - x)`.
     pub sums: *mut i32,
@@ -54,17 +73,17 @@ pub(super) struct Staged {
 impl Staged {
     /// The scratch for so many rows.
     pub fn bytes(b: &PackedIntMatrix, rows: usize) -> usize {
-        let rows = rows.next_multiple_of(b.band()) + 2;
+        let rows = rows.next_multiple_of(b.band()) + b.band();
         product(&[rows, b.blocks() + 1, BLOCK + 4])
     }
 
     pub fn at(scratch: *mut u8, b: &PackedIntMatrix, rows: usize) -> Staged {
         let (band, blocks) = (b.band(), b.blocks());
         let (data, rows) = (scratch.cast::<[u8; BLOCK]>(), rows.next_multiple_of(band));
-        let line = data.wrapping_add(rows * blocks);
-        let lengths = line.wrapping_add(blocks + 1).cast::<i32>();
-        let sums = lengths.wrapping_add(rows / 2 * blocks);
-        Staged { data, band, blocks, line: line.cast(), lengths, sums }
+        let room =
+            Lines { first: data.wrapping_add(rows * blocks).cast(), pitch: (blocks + 1) * BLOCK };
+        let lengths = room.at(band).cast::<i32>();
+        Staged { data, band, blocks, room, lengths, sums: lengths.wrapping_add(rows / 2 * blocks) }
     }
 
     /// The first block of a row. Each next one is a band further.
@@ -84,54 +103,92 @@ impl Staged {
         a: IntInput,
         b: &PackedIntMatrix,
     ) {
-        let (vector, zero) = (4 * V::LANES, a.unsigned_zero());
         let signs = if V::SIGNED_DOT && b.multiplier == Multiplier::Dots { 128 } else { 0 };
-        let padded =
-            count.next_multiple_of(if b.multiplier == Multiplier::Tiles { self.band } else { 2 });
-        let (needs_lengths, needs_sums) = (b.multiplier == Multiplier::Pairs, !b.centred);
-        let (Staged { band, blocks, .. }, depth) = (self, b.k);
-        // SAFETY: the caller's promise. A mask lies within `KEEP`.
+        let Staged { data, band, blocks, room, .. } = self;
+        // SAFETY: the caller's promise.
         unsafe {
             kernel!(V, {
-                let (flip, zeros) = (bytes::<V>(a.flip()), bytes::<V>(zero));
-                let (mut first, mut within) = (self.data, 0);
-                for row in 0..padded {
-                    let (src, len) = match row < count {
-                        true => (source.next(self.line), depth),
-                        false => (self.line.cast_const(), 0),
-                    };
-                    let mut total = V::splat(0.0);
-                    for index in 0..blocks {
-                        let (start, block) = (index * BLOCK, first.add(index * band + within));
-                        let kept = len.saturating_sub(start).min(BLOCK);
-                        let mask = KEEP.as_ptr().cast::<u8>().add(BLOCK - kept);
-                        for at in (0..BLOCK).step_by(vector) {
-                            let mut levels = V::load(src.add(start + at).cast()).xor(flip);
-                            if kept < BLOCK {
-                                let mask = V::load(mask.add(at).cast());
-                                levels = levels.xor(zeros).and(mask).xor(zeros);
+                let flip = bytes::<V>(a.flip() ^ signs);
+                for first in (0..count).step_by(band) {
+                    let rows = band.min(count - first);
+                    let (lines, mut block) = (source.next(rows, room), data.add(first * blocks));
+                    for start in (0..blocks * BLOCK).step_by(BLOCK) {
+                        for row in 0..band {
+                            let src = lines.at(row.min(rows - 1)).add(start);
+                            for at in (0..BLOCK).step_by(4 * V::LANES) {
+                                V::load(src.add(at).cast())
+                                    .xor(flip)
+                                    .store(block.byte_add(at).cast());
                             }
-                            if needs_sums {
-                                total = total.dot_bytes(levels, bytes(1));
-                            }
-                            levels.xor(bytes(signs)).store(block.byte_add(at).cast());
-                        }
-                        if needs_lengths {
-                            let length = self.lengths.add(row / 2 * blocks + index);
-                            let above = if row % 2 == 0 { 0 } else { *length };
-                            *length = squared_length(&*block, zero).max(above);
+                            block = block.add(1);
                         }
                     }
-                    if needs_sums {
-                        let mut sum = ((blocks * BLOCK) as i32).wrapping_mul(-i32::from(zero));
-                        for lane in total.lanes() {
-                            sum = sum.wrapping_add(lane.to_bits() as i32);
+                }
+            });
+            let zero = a.unsigned_zero();
+            if !b.centred {
+                self.sum_rows::<V>(count, b.k, zero, signs);
+            }
+            if b.multiplier == Multiplier::Pairs {
+                self.measure_rows::<V>(count, b.k, zero);
+            }
+        }
+    }
+
+    /// The staged bytes become unsigned when `signs` is flipped.
+    unsafe fn sum_rows<V: Vector>(self, count: usize, depth: usize, zero: u8, signs: u8) {
+        // SAFETY: the rows are staged.
+        unsafe {
+            kernel!(
+                V,
+                for row in 0..count {
+                    let (first, mut total) = (self.row(row), V::splat(0.0));
+                    for index in 0..self.blocks {
+                        let (block, mask) = (first.add(index * self.band), mask(depth, index));
+                        for at in (0..BLOCK).step_by(4 * V::LANES) {
+                            let levels = V::load(block.byte_add(at).cast()).xor(bytes(signs));
+                            let ones = V::load(mask.add(at).cast()).and(bytes(1));
+                            total = total
+                                .dot_halves(V::splat(0.0).dot_byte_pairs(levels, ones), halves(1));
                         }
-                        *self.sums.add(row) = sum;
                     }
-                    within += 1;
-                    if within == band {
-                        (first, within) = (first.add(band * blocks), 0);
+                    *self.sums.add(row) =
+                        sum_of_lanes(total).wrapping_sub((depth as i32).wrapping_mul(zero.into()));
+                }
+            )
+        }
+    }
+
+    unsafe fn measure_rows<V: Vector>(self, count: usize, depth: usize, zero: u8) {
+        // SAFETY: the rows are staged, and a band has an even number.
+        unsafe {
+            kernel!(V, {
+                let (less_zero, low, high) =
+                    (halves::<V>(-i16::from(zero)), halves(1), halves(256));
+                let lower_half = V::splat(f32::from_bits(0xffff));
+                for pair in 0..count.div_ceil(2) {
+                    let first = self.row(2 * pair);
+                    for index in 0..self.blocks {
+                        let (mask, mut longest) = (mask(depth, index), 0);
+                        for row in 0..2 {
+                            let block = first.add(index * self.band + row);
+                            let (mut lower, mut both) = (V::splat(0.0), V::splat(0.0));
+                            for at in (0..BLOCK).step_by(4 * V::LANES) {
+                                let (levels, mask) = (
+                                    V::load(block.byte_add(at).cast()),
+                                    V::load(mask.add(at).cast()),
+                                );
+                                let levels = levels.xor(bytes(zero)).and(mask).xor(bytes(zero));
+                                for byte in [low, high] {
+                                    let centred = less_zero.dot_byte_pairs(levels, byte);
+                                    lower = lower.dot_halves(centred.and(lower_half), centred);
+                                    both = both.dot_halves(centred, centred);
+                                }
+                            }
+                            let lower = sum_of_lanes(lower);
+                            longest = longest.max(lower).max(sum_of_lanes(both) - lower);
+                        }
+                        *self.lengths.add(pair * self.blocks + index) = longest;
                     }
                 }
             })
@@ -139,22 +196,24 @@ impl Staged {
     }
 }
 
+/// The bytes of a block that lie within the depth, as all bits set.
+#[inline(always)]
+fn mask(depth: usize, block: usize) -> *const u8 {
+    KEEP.as_flattened()[BLOCK - (depth - block * BLOCK).min(BLOCK)..].as_ptr()
+}
+
+#[inline(always)]
+fn sum_of_lanes<V: Vector>(integers: V) -> i32 {
+    let (lanes, mut sum) = (integers.lanes(), 0i32);
+    for lane in &lanes[..V::LANES] {
+        sum = sum.wrapping_add(lane.to_bits() as i32);
+    }
+    sum
+}
+
 /// `value` in each byte.
 #[inline(always)]
 unsafe fn bytes<V: Vector>(value: u8) -> V {
     // SAFETY: the caller vouches for the instruction set.
     unsafe { V::splat(f32::from_ne_bytes([value; 4])) }
-}
-
-/// Of the lower two or the upper two of each quad, whichever is greater.
-#[inline(always)]
-fn squared_length(block: &[u8; BLOCK], zero: u8) -> i32 {
-    let (mut lower, mut upper) = (0i32, 0i32);
-    for &quad in block.as_chunks().0 {
-        let byte = |shift: u32| (i32::from_le_bytes(quad) >> shift & 255).wrapping_sub(zero.into());
-        let square = |shift| byte(shift).wrapping_mul(byte(shift));
-        lower = lower.wrapping_add(square(0)).wrapping_add(square(8));
-        upper = upper.wrapping_add(square(16)).wrapping_add(square(24));
-    }
-    lower.max(upper)
 }

@@ -129,7 +129,7 @@ const WIDE_PAIRS: u8 = 3;
 
 /// `value` in each 16 bits.
 #[inline(always)]
-unsafe fn halves<V: Vector>(value: i16) -> V {
+pub(super) unsafe fn halves<V: Vector>(value: i16) -> V {
     // SAFETY: the caller vouches for the instruction set.
     unsafe { V::splat(f32::from_bits(u32::from(value as u16) * 0x1_0001)) }
 }

@@ -191,3 +191,28 @@ fn pools_pick_the_greatest_level() {
         }
     }
 }
+
+#[test]
+fn floats_become_levels_as_a_cast_makes_them() {
+    let mut random = Random(14);
+    for _ in 0..60 {
+        let shape @ [rows, cols] = [random.pick(&[0, 1, 7, 900]), random.pick(&[0, 3, 24, 45])];
+        let (signed, scale) = (random.coin(), random.pick(&[0.25, 0.003, -0.01, 0.0]));
+        let range = if signed { [-128, 127] } else { [0, 255] };
+        let levels = Levels { zero: value(random.below(256) as u8, signed), range };
+        let mut floats = random.floats(rows * cols, 3);
+        random.spoil(&mut floats);
+        let shifted = floats.iter().map(|x| (x / scale).round_ties_even() + levels.zero as f32);
+        let expected: Vec<_> =
+            shifted.map(|x| if signed { x as i8 as u8 } else { x as u8 }).collect();
+        for (isa, (threads, place)) in isas().flat_map(|isa| RUNS.map(|run| (isa, run))) {
+            let (x, out) =
+                (Guarded::new(&floats, place), Guarded::new(&vec![7; rows * cols], place));
+            let job = Quantize::new(isa, (x.ptr, scale), levels, out.ptr, shape, threads);
+            assert!(
+                run(&job, shape, |row, col| out.get(row * cols + col)) == expected,
+                "{isa} {shape:?}"
+            );
+        }
+    }
+}
