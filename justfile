@@ -77,6 +77,11 @@ others *models: _venv _release
     {{ python }} scripts/zoo/others.py target/others {{ models }}
     {{ python }} scripts/zoo/compare.py target/others {{ binary }} {{ models }}
 
+# Take more published models from their makers' packages, check them and time them: [MODEL ...]
+shipped *models: _venv _release
+    {{ python }} scripts/zoo/shipped.py target/shipped {{ models }}
+    {{ python }} scripts/zoo/compare.py target/shipped {{ binary }} {{ models }}
+
 # Time models that each isolate one cost: narrow weights, loops, subnormal numbers: [MODEL ...]
 synthetic *models: _venv _release
     {{ python }} scripts/zoo/synthetic.py target/synthetic {{ models }}
