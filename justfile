@@ -112,6 +112,10 @@ python-check:
 python-all:
     crates/python/check --all
 
+# Run C, C++ and Rust clients of ONNX Runtime on libpellucid_ort.so: MiniLM, also under valgrind
+c-clients: _release (zoo "minilm")
+    VALGRIND=1 scripts/c/run target/release target/zoo/minilm/model.onnx target/zoo/minilm/b1s16.in.npz target/zoo/minilm/b1s16.out.npz
+
 _release:
     cargo build --release
 
