@@ -37,6 +37,7 @@ TOLERANCE = {
     "mobilenet_v2_qdq": 0.1,
     "resnet50_qdq": 0.05,
     "smollm2_q4": 0.1,
+    "smollm2_q8": 0.1,
 }
 DEFAULT_TOLERANCE = 1e-3
 # Only the shape is checked: ONNX Runtime differs from itself there by more than the values' size.

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Take more speech, audio, OCR, detection and tree models from their makers, in the zoo's layout.
+"""Take more speech, audio, OCR, detection, tree and quantized models, in the zoo's layout.
 
     shipped.py DIR [MODEL ...]
 
@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from export import Builder, Feed, main, normal
-from published import from_wheel
+from export import Builder, Feed, main, minilm, normal
+from published import from_wheel, generative
 
 # A package, the model's place in it, and the shapes of its inputs.
 WHEELS: dict[str, tuple[str, str, dict[str, tuple[int, ...]]]] = {
@@ -82,8 +82,23 @@ def random_forest(path: Path) -> dict[str, Feed]:
     return {"b1": {"X": x[-1:]}, "b1000": {"X": x[:1000]}}
 
 
+def smollm2_q8(path: Path) -> dict[str, Feed]:
+    return generative("HuggingFaceTB/SmolLM2-135M-Instruct", "int8", path)
+
+
+def minilm_q4(path: Path) -> dict[str, Feed]:
+    """Weights of 4 bits, and activations that stay floats."""
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    workloads = minilm(path)
+    quantizer = MatMulNBitsQuantizer(str(path), block_size=32)
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(path))
+    return {name: workloads[name] for name in ("b1s16", "b1s128")}
+
+
 MODELS: dict[str, Builder] = {name: partial(packaged, name) for name in WHEELS}
-MODELS["random_forest"] = random_forest
+MODELS |= {builder.__name__: builder for builder in (random_forest, smollm2_q8, minilm_q4)}
 
 if __name__ == "__main__":
     main(MODELS)
