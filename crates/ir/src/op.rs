@@ -136,6 +136,8 @@ pub enum Activations {
     /// It is exact, but the model allows a pass to round it.
     MayQuantize,
     Quantized,
+    /// It holds only integers that an i8 does, so nothing is rounded.
+    Levels,
 }
 
 /// A change to part of a tensor, which costs only as much as that part.

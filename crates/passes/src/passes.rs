@@ -9,6 +9,7 @@ mod common_subexpressions;
 mod concat_in_place;
 mod constant_folding;
 mod dead_code;
+mod dynamic_products;
 mod elementwise_fusion;
 mod encoded_weights;
 mod epilogue_fusion;
@@ -74,6 +75,7 @@ pub(crate) const SIMPLIFY: &[Pass] = &[
 pub(crate) const CHOOSE: &[Pass] = &[
     pools::PASS,
     integer_products::PASS,
+    dynamic_products::PASS,
     requantize::PASS,
     quantizers::PASS,
     few_channels::PASS,

@@ -2,13 +2,13 @@
 
 use itertools::Itertools;
 use pellucid_ir::{Channels, Func, Graph, Levels, NodeId, Op};
-use pellucid_tensor::{DType, Tensor, contiguous_strides};
+use pellucid_tensor::{DType, Dim, Tensor, contiguous_strides};
 
 use crate::Declined::{Because, NoMatch};
 use crate::axes::permuted;
-use crate::constants::{evaluated, views};
+use crate::constants::{computed, evaluated, views};
 use crate::pass::{only_if, require};
-use crate::pattern::{map, with_number};
+use crate::pattern::{either, map, reshaped, with_number};
 use crate::{Draft, Outcome};
 
 /// `(cast(levels) - zero) * scale` with one zero point and one scale, and any views on the way.
@@ -47,6 +47,44 @@ impl Dequantized {
         let zero = Tensor::scalar(self.zero).cast(graph[self.levels].ty.dtype);
         Ok([viewed(graph, draft, self.levels, &self.views)?, draft.constant(zero)])
     }
+}
+
+/// The same with a zero point and a scale for each row or for all, which need not be constants.
+pub struct DequantizedRows {
+    /// The cast of the levels.
+    pub cast: NodeId,
+    pub zero: Option<NodeId>,
+    pub scale: NodeId,
+}
+
+impl DequantizedRows {
+    /// The node may be a reshape that keeps the rows whole.
+    pub fn of(graph: &Graph, id: NodeId) -> Outcome<Self> {
+        let scaled = reshaped(graph, id).unwrap_or(id);
+        let ty = &graph[scaled].ty;
+        only_if(ty.shape.last() == graph[id].ty.shape.last())?;
+        let is_by_row = |id: NodeId| graph[id].ty.shape.last().is_none_or(|len| *len == Dim::ONE);
+        either(map(graph, scaled, Func::Mul)?, |x, scale| {
+            let (cast, zero) = map(graph, x, Func::Sub).map_or((x, None), |[a, b]| (a, Some(b)));
+            let [levels] = map(graph, cast, Func::Cast(DType::F32))?;
+            only_if(matches!(graph[levels].ty.dtype, DType::U8 | DType::I8))?;
+            only_if(graph[cast].ty == *ty && is_by_row(scale) && zero.is_none_or(is_by_row))?;
+            Ok(Self { cast, zero, scale })
+        })
+    }
+}
+
+/// For each column of a matrix of encoded weights, the sum of what `operands` decode to.
+pub fn column_sums(graph: &Graph, id: NodeId, operands: Vec<Tensor>) -> Outcome<Tensor> {
+    let chain = views(graph, id).collect_vec();
+    let run = strides(graph, &chain).ok_or(NoMatch)?[1].max(1) as usize;
+    let mut sums = vec![0.0; graph[id].ty.shape[1].as_usize().ok_or(NoMatch)?];
+    let weights = computed(&graph[chain[chain.len() - 1]], operands)?.load()?;
+    let weights = weights.elements::<f32>().or(Err(NoMatch))?;
+    for (some, column) in weights.chunks(run).zip((0..sums.len()).cycle()) {
+        sums[column] += some.iter().copied().map(f64::from).sum::<f64>();
+    }
+    Ok(Tensor::vector(sums).cast(DType::F32))
 }
 
 /// The levels of an 8-bit dtype around a zero point, which must be one of them.

@@ -103,7 +103,7 @@ fn algorithm(graph: &Graph, id: NodeId) -> Option<(String, Class)> {
         encoded.map(|encoded| format!(" of {}", encoded.encoding.format.name)).unwrap_or_default()
     };
     Some(match &node.op {
-        Op::MatMul { activations: Activations::Quantized, .. } => {
+        Op::MatMul { activations: Activations::Quantized | Activations::Levels, .. } => {
             (format!("integer matmul{}", format()), Class::IntegerProduct)
         }
         Op::MatMul { .. } if node.ty.dtype != DType::F32 => ("plain matmul".into(), Class::Product),

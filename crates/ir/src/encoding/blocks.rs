@@ -1,6 +1,6 @@
 //! Weights of 2, 4 or 8 bits, with a scale and perhaps a zero point for each block of a row.
 
-use pellucid_tensor::{DType, Element, TensorView, with_element};
+use pellucid_tensor::{DType, Element, Tensor, TensorView, with_element};
 
 use super::{Encoding, Format, Lengths};
 
@@ -20,6 +20,40 @@ pub struct Blocks {
 }
 
 impl Blocks {
+    /// Products have kernels for blocks that are multiples of this.
+    pub const STEP: usize = 16;
+
+    /// The blocks of `size` for some i8 or u8 in rows of `len`, which have 4 bits if those fit, and
+    /// the offset that makes them unsigned.
+    pub fn holding(levels: &Tensor, len: usize, size: usize) -> (Self, u8) {
+        let flip = if levels.dtype() == DType::I8 { 128 } else { 0 };
+        let unsigned = || levels.bytes().iter().map(|level| level ^ flip);
+        let ends = [unsigned().fold(u8::MAX, u8::min), unsigned().fold(0, u8::max)];
+        let [least, greatest] = ends.map(|end| i32::from(end) - i32::from(flip));
+        let (bits, offset) = match (least, greatest) {
+            (-8.., ..8) => (4, 8),
+            (0.., ..16) => (4, 0),
+            _ => (8, flip),
+        };
+        // A block that is longer than its row would be mostly padding.
+        let size = size.min(len.next_multiple_of(Self::STEP));
+        (Self { bits, size, row_bytes: len.next_multiple_of(size) * bits / 8 }, offset)
+    }
+
+    /// Levels of `[.., len, inner]`, plus `offset`, as packed rows of `[.., inner, len]`.
+    pub fn pack(self, levels: &[u8], [len, inner]: [usize; 2], offset: u8) -> Tensor {
+        let Self { bits, row_bytes, .. } = self;
+        let mut packed = vec![0; levels.len() / len * row_bytes];
+        for (from, to) in levels.chunks(len * inner).zip(packed.chunks_mut(inner * row_bytes)) {
+            for (bit, levels) in (0..).step_by(bits).zip(from.chunks(inner)) {
+                for (byte, level) in to[bit / 8..].iter_mut().step_by(row_bytes).zip(levels) {
+                    *byte |= level.wrapping_add(offset) << (bit % 8);
+                }
+            }
+        }
+        Tensor::vector(packed)
+    }
+
     /// Those of an encoding whose format is `blocks`.
     pub fn of(encoding: &Encoding) -> Option<Self> {
         let &[bits @ (2 | 4 | 8), size @ (1..), row_bytes] = &encoding.parameters[..] else {

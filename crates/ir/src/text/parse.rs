@@ -120,9 +120,10 @@ fn op(s: &mut Scanner, kind: &str, declared: Option<&Type>) -> Parsed<Op> {
         },
         "matmul" => Op::MatMul {
             narrow: s.eat("narrow"),
-            activations: match [s.eat("may_quantize"), s.eat("quantized")] {
-                [_, true] => Activations::Quantized,
-                [true, _] => Activations::MayQuantize,
+            activations: match [s.eat("may_quantize"), s.eat("quantized"), s.eat("levels")] {
+                [_, _, true] => Activations::Levels,
+                [_, true, _] => Activations::Quantized,
+                [true, _, _] => Activations::MayQuantize,
                 _ => Activations::Exact,
             },
         },

@@ -124,6 +124,7 @@ fn write_parameters(f: &mut Formatter<'_>, op: &Op) -> fmt::Result {
                 Activations::Exact => "",
                 Activations::MayQuantize => " may_quantize",
                 Activations::Quantized => " quantized",
+                Activations::Levels => " levels",
             })
         }
         Op::Conv(conv) => {

@@ -1,14 +1,9 @@
 //! Integers with a scale for each block of an axis, as `DequantizeLinear` has them.
 
-use std::ops::RangeInclusive;
-
 use pellucid_ir::{Blocks, evaluate};
 
 use crate::build::Builder;
 use crate::prelude::*;
-
-/// Products have kernels for blocks that are multiples of this.
-const LEAST_BLOCK: usize = 16;
 
 /// `(levels - zeros) * scales` as at least f32, with a scale for each `size` elements of an axis.
 pub(crate) fn dequantize_blocks<'a>(
@@ -25,7 +20,7 @@ pub(crate) fn dequantize_blocks<'a>(
         && matches!(constant.dtype(), DType::I8 | DType::U8)
         && !constant.is_empty()
         && scales.dtype() != DType::F64
-        && size.is_multiple_of(LEAST_BLOCK)
+        && size.is_multiple_of(Blocks::STEP)
         && let Some(parameters) = [scales].into_iter().chain(zeros).map(Value::known).collect()
     {
         return encoded(builder, constant, parameters, axis, size);
@@ -45,19 +40,11 @@ fn encoded(
     axis: usize,
     size: usize,
 ) -> Result<Value<'_>> {
-    let range = range(&levels.load()?);
-    let (bits, offset) = match (*range.start(), *range.end()) {
-        (-8.., ..8) => (4, 8),
-        (0.., ..16) => (4, 0),
-        _ => (8, if levels.dtype() == DType::I8 { 128 } else { 0 }),
-    };
     let mut shape = levels.shape().to_vec();
     let (len, inner) = (shape.remove(axis), shape[axis..].iter().product());
-    // A block that is longer than its row would be mostly padding.
-    let size = size.min(len.next_multiple_of(LEAST_BLOCK));
-    let blocks = Blocks { bits, size, row_bytes: len.next_multiple_of(size) * bits / 8 };
+    let (blocks, offset) = Blocks::holding(&levels.load()?, len, size);
     let packed = Tensor::derive(vec![levels], move |levels| {
-        Result::Ok(pack(levels[0].bytes(), [len, inner], offset, blocks))
+        Result::Ok(blocks.pack(levels[0].bytes(), [len, inner], offset))
     })?;
 
     let scales =
@@ -83,27 +70,4 @@ fn axis_last(tensor: &Tensor, axis: usize) -> Result<Tensor> {
     let op = Op::Transpose(others.chain([axis]).collect());
     let (ty, _) = op.infer(&[&Type::of(tensor)])?;
     evaluate(&op, &[tensor], &ty)?.ok_or_else(|| invalid("a constant", ty))
-}
-
-/// From the least to the greatest of some i8 or u8.
-fn range(levels: &Tensor) -> RangeInclusive<i32> {
-    let flip = if levels.dtype() == DType::I8 { 128 } else { 0 };
-    let unsigned = || levels.bytes().iter().map(|level| level ^ flip);
-    let ends = [unsigned().fold(u8::MAX, u8::min), unsigned().fold(0, u8::max)];
-    let [least, greatest] = ends.map(|end| i32::from(end) - i32::from(flip));
-    least..=greatest
-}
-
-/// Levels of `[.., len, inner]`, plus `offset`, as packed rows of `[.., inner, len]`.
-fn pack(levels: &[u8], [len, inner]: [usize; 2], offset: u8, blocks: Blocks) -> Tensor {
-    let Blocks { bits, row_bytes, .. } = blocks;
-    let mut packed = vec![0; levels.len() / len * row_bytes];
-    for (from, to) in levels.chunks(len * inner).zip(packed.chunks_mut(inner * row_bytes)) {
-        for (bit, levels) in (0..).step_by(bits).zip(from.chunks(inner)) {
-            for (byte, level) in to[bit / 8..].iter_mut().step_by(row_bytes).zip(levels) {
-                *byte |= level.wrapping_add(offset) << (bit % 8);
-            }
-        }
-    }
-    Tensor::vector(packed)
 }

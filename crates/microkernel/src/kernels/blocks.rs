@@ -14,6 +14,10 @@ use crate::weights::Weights;
 /// Levels are read from their file about this many bytes at a time.
 const SLAB: usize = 1 << 20;
 
+/// A product's one size is a position in this.
+const FORMS: [simd::Activations; 3] =
+    [simd::Activations::F32, simd::Activations::I8, simd::Activations::Levels];
+
 /// It is the same for every node, so that an embedding and the product that is tied to it share
 /// their weights. What differs comes with each call.
 #[derive(Debug, PartialEq)]
@@ -49,8 +53,12 @@ unsafe impl Microkernel for BlockQuantized {
     fn accept(node: &Candidate<'_>) -> Option<(Self, Needs)> {
         let (operands, sizes) = match (node.op, node.operands) {
             (&Op::MatMul { activations, .. }, [a, b]) if is_columns(b) => {
-                let quantized = usize::from(activations == Activations::Quantized);
-                (vec![Need::plain(a), Need::Packed], vec![quantized.into()])
+                let form: usize = match activations {
+                    Activations::Exact | Activations::MayQuantize => 0,
+                    Activations::Quantized => 1,
+                    Activations::Levels => 2,
+                };
+                (vec![Need::plain(a), Need::Packed], vec![form.into()])
             }
             (Op::Gather(0), [table, rows]) if is_columns(table) && rows.ty.dtype == DType::I64 => {
                 (vec![Need::Packed, Need::plain(rows)], Vec::new())
@@ -97,8 +105,7 @@ unsafe impl Microkernel for BlockQuantized {
             return unsafe { runner.finish(&job) };
         };
         let a = Matrix::dense(a.pointer(), b.shape().k);
-        let activations =
-            if call.size(0) == 1 { simd::Activations::I8 } else { simd::Activations::F32 };
+        let activations = FORMS[call.size(0)];
         // SAFETY: as above.
         unsafe {
             runner.finish(&BlockMatMul::new(a, m, activations, b, out.pointer(), call.threads))

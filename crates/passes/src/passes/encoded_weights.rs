@@ -1,18 +1,18 @@
 use itertools::Itertools;
-use pellucid_ir::{Channels, Encoding, Func, Graph, HALVES, NodeId, Op};
+use pellucid_ir::{Blocks, Channels, Encoding, Func, Graph, HALVES, NodeId, Op};
 use pellucid_tensor::{DType, Tensor};
 
 use crate::Declined::{Because, NoMatch};
 use crate::axes::with_rank;
 use crate::constants::{evaluated, materialize, stored, views};
 use crate::pass::{only_if, require};
-use crate::pattern::{Otherwise, either, map};
+use crate::pattern::{Otherwise, either, map, reshaped};
 use crate::weights::is_read_as_weights;
 use crate::{Draft, Outcome, Pass};
 
 pub const PASS: Pass = Pass::new(
     "encoded-weights",
-    "keeps f16, bf16 and 8-bit weights as they are stored, where they would be folded to f32",
+    "keeps f16, bf16, 8-bit and 4-bit weights at their own width, where they would be folded to f32",
     rule,
 );
 
@@ -20,7 +20,7 @@ const WIDEN: Func = Func::Cast(DType::F32);
 
 fn rule(graph: &Graph, id: NodeId) -> Outcome {
     only_if(graph[id].ty.dtype == DType::F32)?;
-    halves(graph, id).otherwise(|| integers(graph, id))
+    halves(graph, id).otherwise(|| blocks(graph, id)).otherwise(|| integers(graph, id))
 }
 
 /// `cast(views(halves))` becomes `views(decode(halves))`.
@@ -46,27 +46,76 @@ fn halves(graph: &Graph, id: NodeId) -> Outcome {
 }
 
 /// `(cast(levels) - zero) * scale`, where the zero point and the scale may be left out.
-fn integers(graph: &Graph, id: NodeId) -> Outcome {
-    let centered = |x: NodeId| {
-        let (cast, zero) = map(graph, x, Func::Sub).map_or((x, None), |[a, b]| (a, Some(b)));
-        let [levels] = map(graph, cast, WIDEN)?;
-        let bytes = matches!(stored(graph, levels)?.dtype(), DType::U8 | DType::I8);
-        only_if(bytes && graph[cast].ty == graph[id].ty).map(|()| (levels, zero))
-    };
-    let ((levels, zero), scale) = match map(graph, id, Func::Mul) {
-        Ok(factors) => either(factors, |x, scale| Ok((centered(x)?, Some(scale))))?,
-        Err(_) => (centered(id)?, None),
-    };
-    only_if(is_read_as_weights(graph, id))?;
+struct Quantized {
+    levels: NodeId,
+    zero: Option<NodeId>,
+    scale: Option<NodeId>,
+    shape: Vec<usize>,
+}
 
-    let shape = graph[id].ty.fixed_shape().ok_or(NoMatch)?;
-    let channels = channels(graph, &shape, zero.into_iter().chain(scale))?;
-    let for_each_channel = |parameter: Option<NodeId>, absent: f32| -> Outcome<Tensor> {
-        let tensor = parameter.map_or(Ok(Tensor::scalar(absent)), |id| evaluated(graph, id))?;
-        let elements = tensor.elements::<f32>().or(Err(NoMatch))?;
-        Ok(Tensor::vector(elements.iter().copied().cycle().take(channels.count).collect()))
-    };
-    let (zeros, scales) = (for_each_channel(zero, 0.0)?, for_each_channel(scale, 1.0)?);
+impl Quantized {
+    fn of(graph: &Graph, id: NodeId) -> Outcome<Self> {
+        let centered = |x: NodeId| {
+            let (cast, zero) = map(graph, x, Func::Sub).map_or((x, None), |[a, b]| (a, Some(b)));
+            let [levels] = map(graph, cast, WIDEN)?;
+            let bytes = matches!(stored(graph, levels)?.dtype(), DType::U8 | DType::I8);
+            only_if(bytes && graph[cast].ty == graph[id].ty).map(|()| (levels, zero))
+        };
+        let ((levels, zero), scale) = match map(graph, id, Func::Mul) {
+            Ok(factors) => either(factors, |x, scale| Ok((centered(x)?, Some(scale))))?,
+            Err(_) => (centered(id)?, None),
+        };
+        Ok(Self { levels, zero, scale, shape: graph[id].ty.fixed_shape().ok_or(NoMatch)? })
+    }
+
+    fn channels(&self, graph: &Graph) -> Outcome<Channels> {
+        channels(graph, &self.shape, self.zero.into_iter().chain(self.scale))
+    }
+
+    /// The zero point and the scale of each channel.
+    fn parameters(&self, graph: &Graph, channels: Channels) -> Outcome<[Vec<f32>; 2]> {
+        let for_each_channel = |parameter: Option<NodeId>, absent: f32| -> Outcome<Vec<f32>> {
+            let tensor = parameter.map_or(Ok(Tensor::scalar(absent)), |id| evaluated(graph, id))?;
+            let elements = tensor.elements::<f32>().or(Err(NoMatch))?;
+            Ok(elements.iter().copied().cycle().take(channels.count).collect())
+        };
+        Ok([for_each_channel(self.zero, 0.0)?, for_each_channel(self.scale, 1.0)?])
+    }
+}
+
+/// A matrix with a scale for each group of a row, or with one for each row and levels of 4 bits.
+/// Groups are an axis of their own, which a reshape merges.
+fn blocks(graph: &Graph, id: NodeId) -> Outcome {
+    let weights = Quantized::of(graph, reshaped(graph, id).unwrap_or(id))?;
+    let Some(&[rows, len]) = graph[id].ty.fixed_shape().as_deref() else { return Err(NoMatch) };
+    only_if(is_read_as_weights(graph, id))?;
+    let channels @ Channels { count, run } = weights.channels(graph)?;
+    let in_groups = count * run == rows * len && len.is_multiple_of(run);
+    only_if(in_groups && run.is_multiple_of(Blocks::STEP))?;
+    let levels = materialize(graph, weights.levels, 0)?;
+    let (blocks, offset) = Blocks::holding(&levels.load()?, len, run);
+    only_if(run < len || blocks.bits < 8)?;
+
+    let [mut zeros, scales] = weights.parameters(graph, channels)?;
+    zeros.iter_mut().for_each(|zero| *zero += f32::from(offset));
+    let packed = Tensor::derive(vec![levels], move |levels| {
+        Outcome::Ok(blocks.pack(levels[0].bytes(), [len, 1], offset))
+    })?;
+    let mut draft = Draft::new(graph);
+    let mut operands = vec![draft.constant(packed), draft.constant(Tensor::vector(scales))];
+    let usual = blocks.zero(None, count, 0, 0);
+    if zeros.iter().any(|&zero| zero != usual) {
+        operands.push(draft.constant(Tensor::vector(zeros)));
+    }
+    draft.finish_with(Op::Decode(Box::new(blocks.encoding(vec![rows, len]))), &operands)
+}
+
+fn integers(graph: &Graph, id: NodeId) -> Outcome {
+    let weights @ Quantized { levels, .. } = Quantized::of(graph, id)?;
+    only_if(is_read_as_weights(graph, id))?;
+    only_if(!graph.consumers(id).all(|reader| blocks(graph, reader).is_ok()))?;
+    let channels = weights.channels(graph)?;
+    let [zeros, scales] = weights.parameters(graph, channels)?.map(Tensor::vector);
     let zero_levels = zeros.cast(graph[levels].ty.dtype);
     require(zero_levels.cast(DType::F32) == zeros, "a zero point is no level")?;
 
@@ -76,7 +125,7 @@ fn integers(graph: &Graph, id: NodeId) -> Outcome {
         None => draft.constant(materialize(graph, levels, 0)?),
     };
     let operands = [levels, draft.constant(zero_levels), draft.constant(scales)];
-    draft.finish_with(Op::Decode(Box::new(channels.encoding(shape))), &operands)
+    draft.finish_with(Op::Decode(Box::new(channels.encoding(weights.shape))), &operands)
 }
 
 /// Each parameter must be one number, or vary along the same neighbouring axes as the other.

@@ -14,7 +14,7 @@ pub const PASS: Pass = Pass::new(
 );
 
 /// The most products of two 9-bit differences whose sum an i32 always holds.
-const MOST_TERMS: usize = i32::MAX as usize / (255 * 255);
+pub(super) const MOST_TERMS: usize = i32::MAX as usize / (255 * 255);
 
 /// `product(dequantize(x), weights)` becomes `cast(integer_product(x, levels)) * scales`.
 fn rule(graph: &Graph, id: NodeId) -> Outcome {

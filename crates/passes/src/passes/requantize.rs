@@ -6,7 +6,9 @@ use crate::Declined::NoMatch;
 use crate::axes::with_rank;
 use crate::constants::{evaluated, is_finite, splat, stored, views};
 use crate::pass::{only_if, require};
-use crate::pattern::{Otherwise, either, has_one_reader, map, operands, takes_images, with_number};
+use crate::pattern::{
+    Otherwise, either, has_one_reader, is_close, map, operands, takes_images, with_number,
+};
 use crate::quantized::{Dequantized, viewed, whole_level};
 use crate::{Draft, Outcome, Pass};
 
@@ -138,7 +140,7 @@ impl Quantizer {
             _ => (&[][..], self.x),
         };
         let (x, (factor, offset)) = (Dequantized::of(graph, x)?, self.uniform()?);
-        let undoes = (x.scale * factor) as f32 == 1.0 && offset == 0.0 && x.scale < 1e30;
+        let undoes = is_close(x.scale * factor, 1.0, DType::F32) && offset == 0.0 && x.scale < 1e30;
         only_if(undoes && Levels::new(graph[x.levels].ty.dtype, x.zero) == Some(self.levels))?;
         let mut draft = Draft::new(graph);
         let levels = viewed(graph, &mut draft, x.levels, &[moves, &x.views].concat())?;

@@ -119,7 +119,18 @@ fn levels(c: Call, integers: DType) -> Result<[Value; 2]> {
     Ok([bound("quant_min", f64::NEG_INFINITY)?, bound("quant_max", f64::INFINITY)?])
 }
 
-/// The levels, still as floats. PyTorch multiplies by the inverse of the scale.
+/// Whether the levels are all those of their dtype, to which a cast saturates anyway.
+fn spans(c: Call, integers: DType) -> Result<bool> {
+    let ends = match integers {
+        DType::I8 => [-128, 127],
+        DType::U8 => [0, 255],
+        _ => return Ok(false),
+    };
+    Ok([c.fixed("quant_min", ends[0])?, c.fixed("quant_max", ends[1])?] == ends)
+}
+
+/// The levels, still as floats, for a cast to `integers`. PyTorch multiplies by the inverse of the
+/// scale. Where it can, this ends as `QuantizeLinear` does, which is the form that passes know.
 fn to_levels<'a>(c: Call<'a>, blocks: &Blocks<'a>, integers: DType) -> Result<Value<'a>> {
     let scale = match c.arg(c.either("scales", "scale")) {
         Some(&Arg::Value(scale)) if scale.rank > 0 && !blocks.is_whole() => scale,
@@ -137,7 +148,13 @@ fn to_levels<'a>(c: Call<'a>, blocks: &Blocks<'a>, integers: DType) -> Result<Va
     // These two round after they have added.
     let late = c.name.ends_with("token") || c.name.ends_with("group");
     let [least, most] = levels(c, integers)?;
-    Ok(if late { (scaled + zero).round() } else { scaled.round() + zero }.clamp(least, most))
+    let rounded =
+        |scaled: Value<'a>| if late { (scaled + zero).round() } else { scaled.round() + zero };
+    Ok(match c.arg("zero_point") {
+        _ if spans(c, integers)? => rounded(scaled),
+        Some(Arg::Int(_)) if !late => rounded(scaled.clamp(least - zero, most - zero)),
+        _ => rounded(scaled).clamp(least, most),
+    })
 }
 
 fn quantize<'a>(c: Call<'a>, blocks: Blocks<'a>) -> Result<Value<'a>> {

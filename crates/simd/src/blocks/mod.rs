@@ -57,6 +57,8 @@ pub enum Activations {
     /// Rounded to multiples of 1/127 of the greatest magnitude in each 32 of a row, or in each 16
     /// if the blocks do not divide by 32. A row with an infinity gives NaN.
     I8,
+    /// Integers from -128 to 127, which are multiplied as they are.
+    Levels,
 }
 
 /// The job of `out = a * b`, where `a` is `[m, k]` and `out` is `[m, n]` and dense.
@@ -134,7 +136,8 @@ impl<'a> BlockMatMul<'a> {
         unsafe {
             let a = scratch.add(64).cast::<Run>();
             if scratch.cast::<usize>().replace(rows.end) != rows.end {
-                quantize::rows::<V, BITS>(self.a.from(rows.start, 0), rows.len(), b, a);
+                let whole = self.activations == Activations::Levels;
+                quantize::rows::<V, BITS>(self.a.from(rows.start, 0), rows.len(), whole, b, a);
             }
             let tiles = Tiles { a, rows: rows.len(), b, cols, c: self.out.add(rows.start * n) };
             // The constant spares the instruction sets that never fuse a copy of every kernel.
@@ -157,7 +160,9 @@ unsafe impl Job for BlockMatMul<'_> {
         let rows = self.grid.rows.longest().next_multiple_of(band_rows(self.b.isa.lanes()));
         match self.activations {
             Activations::F32 => panel_bytes(MAX_DEPTH),
-            Activations::I8 => product(&[rows, self.b.runs(), size_of::<Run>()]).saturating_add(64),
+            Activations::I8 | Activations::Levels => {
+                product(&[rows, self.b.runs(), size_of::<Run>()]).saturating_add(64)
+            }
         }
     }
 
@@ -172,7 +177,7 @@ unsafe impl Job for BlockMatMul<'_> {
         unsafe {
             dispatch!(self.b.isa, V => with_bits!(self.b.shape.bits, BITS => match self.activations {
                 Activations::F32 => self.with_floats::<V, BITS>(rows, cols, scratch.cast()),
-                Activations::I8 => self.with_integers::<V, BITS>(rows, cols, scratch),
+                _ => self.with_integers::<V, BITS>(rows, cols, scratch),
             }))
         }
         tile

@@ -24,10 +24,12 @@ pub(super) const fn band_rows(lanes: usize) -> usize {
     if lanes > 8 { 8 } else { 4 }
 }
 
-/// Quantizes `count` rows of `a`, to multiply by `b`, as `[band, run, row of the band]`.
+/// Quantizes `count` rows of `a`, to multiply by `b`, as `[band, run, row of the band]`. If they
+/// are `whole`, they are the levels already.
 pub(super) unsafe fn rows<V: Vector, const BITS: usize>(
     a: Matrix,
     count: usize,
+    whole: bool,
     b: &PackedBlocks,
     dst: *mut Run,
 ) {
@@ -48,7 +50,7 @@ pub(super) unsafe fn rows<V: Vector, const BITS: usize>(
                             *float = a.at(row, col).read_unaligned();
                         }
                     }
-                    dst.add(run * band).write(quantize::<BITS>(floats, has_zeros));
+                    dst.add(run * band).write(quantize::<BITS>(floats, whole, has_zeros));
                 }
             }
         )
@@ -56,13 +58,13 @@ pub(super) unsafe fn rows<V: Vector, const BITS: usize>(
 }
 
 #[inline(always)]
-fn quantize<const BITS: usize>(floats: [f32; 2 * STEP], has_zeros: bool) -> Run {
+fn quantize<const BITS: usize>(floats: [f32; 2 * STEP], whole: bool, has_zeros: bool) -> Run {
     // As bits, a NaN is the greatest. So it, or an infinity, reaches every result through the scale.
     let mut peak = LEAST_PEAK.to_bits();
     for float in floats {
         peak = peak.max(float.abs().to_bits());
     }
-    let peak = f32::from_bits(peak);
+    let peak = if whole { 127.0 } else { f32::from_bits(peak) };
     let (factor, mut rounded, mut sum) = (127.0 / peak, [0i8; 2 * STEP], 0i32);
     for at in 0..2 * STEP {
         let level = (floats[at] * factor + ROUND).to_bits().wrapping_sub(ROUND.to_bits()) as i32;

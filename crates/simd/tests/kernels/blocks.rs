@@ -115,6 +115,30 @@ fn matches_the_naive_product_with_the_same_bits_for_any_rows_threads_and_fused_i
 }
 
 #[test]
+fn levels_are_multiplied_as_they_are() {
+    let (mut random, m, k, n) = (Random(18), 3, 96, 47);
+    for (isa, bits) in isas().flat_map(|isa| [2, 4, 8].repeat(6).into_iter().map(move |b| (isa, b)))
+    {
+        let weights = Weights::new(&mut random, BlockShape { k, n, bits, block: 32 });
+        // The first row is all the least level, which no rounded activation is.
+        let level = |at| if at < k { -128.0 } else { random.below(200) as f32 - 128.0 };
+        let a = Vec::from_iter((0..m * k).map(level));
+        let dot = |row: &[f32], column: &[f32]| -> f64 {
+            row.iter().zip(column).map(|(&x, &y)| f64::from(x) * f64::from(y)).sum()
+        };
+        let expected = a.chunks(k).flat_map(|row| weights.floats.chunks(k).map(|w| dot(row, w)));
+        let (left, b) = ((&a[..], [k as isize, 1]), weights.pack(isa));
+        let runs = RUNS.map(|how| multiply(left, m, Activations::Levels, &b, how));
+        check(
+            &runs,
+            &Vec::from_iter(expected),
+            1e-5 * (k << bits) as f64,
+            &format!("{isa} {bits}"),
+        );
+    }
+}
+
+#[test]
 fn a_gather_reads_columns_as_they_were_packed() {
     let (mut random, k, n) = (Random(17), 275, 41);
     for (isa, bits) in isas().flat_map(|isa| [2, 4, 8, 4, 4].map(|bits| (isa, bits))) {
