@@ -47,7 +47,9 @@ impl Decoder {
             let position = position.ok_or_else(|| Error::name(output.as_ref(), outputs()))?;
             Ok((position, model.graph().input_position(input.as_ref())?))
         };
-        let pairs: Vec<_> = pairs.into_iter().map(locate).try_collect()?;
+        let mut pairs: Vec<_> = pairs.into_iter().map(locate).try_collect()?;
+        let own = model.graph().source().state.iter().filter(|own| !pairs.contains(own));
+        pairs.extend(own.copied().collect_vec());
         let twice_out = pairs.iter().map(|pair| pair.0).duplicates().map(|i| &model.outputs()[i]);
         let twice_in = pairs.iter().map(|pair| pair.1).duplicates().map(|i| &model.inputs()[i]);
         if let Some(port) = twice_out.chain(twice_in).next() {
@@ -69,6 +71,9 @@ impl Decoder {
 
     /// Like [`step`](Self::step), but traced, watched or interruptible.
     pub fn step_with(&mut self, inputs: &Inputs<'_>, run: Run<'_>) -> Result<Tensors> {
+        // A default that is left out would be a constant, in a plan for just the first step.
+        let ports = &self.model.graph().source().graph.inputs;
+        self.state.begin(|input| ports[input].default.as_ref().map(Tensor::load).transpose())?;
         let outputs = run.execute(&self.model, inputs, Some(&mut self.state))?;
         Ok(Tensors::new(&self.names, kept(outputs, &self.returned).collect()))
     }

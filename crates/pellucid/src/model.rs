@@ -91,12 +91,18 @@ impl Model {
         Ok(self.graph.name_outputs(run.execute(self, inputs, None)?))
     }
 
-    /// Starts a sequence of runs in which each pair's output becomes the next run's input.
+    /// Starts a sequence of runs in which each pair's output becomes the next run's input. The
+    /// buffers that a `.pt2` program writes are carried too, with no pair.
     pub fn decoder<O: AsRef<str>, I: AsRef<str>>(
         &self,
         pairs: impl IntoIterator<Item = (O, I)>,
     ) -> Result<Decoder> {
         Decoder::new(self, pairs)
+    }
+
+    /// A [`decoder`](Self::decoder) that carries only the buffers that a `.pt2` program writes.
+    pub fn stateful(&self) -> Result<Decoder> {
+        self.decoder::<&str, &str>([])
     }
 
     /// Runs the model and finds the first node that makes a NaN or an infinity from finite inputs.

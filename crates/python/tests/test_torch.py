@@ -122,6 +122,21 @@ def test_training_mode_is_refused_and_changes_no_buffer(image):
     assert not module[0][1].running_mean.any()
 
 
+def test_a_module_that_writes_a_buffer_agrees_and_keeps_it():
+    class Sum(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.total = torch.nn.Buffer(torch.ones(3))
+
+        def forward(self, x):
+            return self.total.add_(x) * 2
+
+    module = Sum()
+    comparison = pellucid.torch.compare(module, torch.arange(3.0))
+    assert len(comparison.rows) >= 2 and not comparison.diverges
+    assert module.total.tolist() == [1, 1, 1]
+
+
 def test_tensors_may_be_fed(session, feed):
     found = session.run(None, {"image": torch.from_numpy(feed["image"])})
     assert (found[0] == session.run(None, feed)[0]).all()

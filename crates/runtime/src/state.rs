@@ -45,6 +45,19 @@ impl State {
         }
     }
 
+    /// Gives each input that nothing is carried to yet what `initial` has for it.
+    pub fn begin<E>(
+        &mut self,
+        initial: impl Fn(usize) -> Result<Option<Tensor>, E>,
+    ) -> Result<(), E> {
+        for (carried, &(_, input)) in self.carried.iter_mut().zip(&self.pairs) {
+            if carried.is_none() {
+                *carried = initial(input)?.map(Carried::Dense);
+            }
+        }
+        Ok(())
+    }
+
     pub fn reset(&mut self) {
         self.carried.fill_with(|| None);
     }

@@ -150,3 +150,15 @@ fn wrong_pairs_are_refused_at_once() {
     let twice = model.decoder([("present_k", "past_k"), ("present_v", "past_k")]).unwrap_err();
     assert!(twice.to_string().contains("\"past_k\" in two"), "{twice}");
 }
+
+#[test]
+fn the_caches_of_an_exported_program_are_written_where_they_lie() {
+    for name in ["cache", "cache_core"] {
+        let path = format!("{}/../pt2/tests/fixtures/{name}.pt2", env!("CARGO_MANIFEST_DIR"));
+        let (model, x) = (compile(&Graph::load(path).unwrap()), waves(&[1, 2, 1, 4], 0));
+        let mut decoder = model.stateful().unwrap();
+        let events = events(|| (0..8).for_each(|_| drop(decoder.step(&[("x", &x)]).unwrap())));
+        // Each of the two moves once, out of the model. One that is copied is never logged.
+        assert_eq!(count(&events, &["cache of input", "moved"]), 2);
+    }
+}

@@ -111,9 +111,12 @@ class InferenceSession:
         cancellation = run_options._cancellation if run_options else None
         return self._model.run(wanted, dict(input_feed), cancellation)
 
-    def decoder(self, carried: Mapping[str, str]) -> Decoder:
-        """Starts a sequence of runs, in which each of these outputs becomes its input."""
-        return Decoder(_native.Decoder(self._model, list(carried.items())))
+    def decoder(self, carried: Mapping[str, str] | None = None) -> Decoder:
+        """Starts a sequence of runs, in which each of these outputs becomes its input.
+
+        The buffers that a `.pt2` program writes are carried too, without being named.
+        """
+        return Decoder(_native.Decoder(self._model, list((carried or {}).items())))
 
     @property
     def compilations(self) -> int:

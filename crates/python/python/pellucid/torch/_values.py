@@ -47,6 +47,8 @@ def node_values(
     program: torch.export.ExportedProgram, inputs: Mapping[str, Any], eager: list[torch.Tensor]
 ) -> dict[str, NDArray[Any]]:
     weights = {**program.constants, **program.state_dict}
+    # The program shares its buffers with the module, and may write to them.
+    weights |= copies({name: weights[name] for name in program.graph_signature.buffers})
     arguments = [
         copies(inputs[spec.arg.name]) if spec.target is None else weights[spec.target]
         for spec in program.graph_signature.input_specs
