@@ -96,6 +96,15 @@ llama *args: _release (published "smollm2_q4")
 pt2 *args: _venv _release
     {{ python }} scripts/zoo/pt2.py target/pt2 {{ binary }} {{ args }}
 
+# Run PyTorch's own operator samples, drawn with SEED, and a sweep of interpolate
+pytorch seed="0": _venv _release
+    {{ python }} scripts/pytorch/check {{ binary }} {{ seed }}
+
+# Check that SmolLM2 with a static cache generates eager PyTorch's tokens, and copies no cache
+pytorch-generate: _venv
+    {{ python }} -m pip install --quiet ./crates/python
+    {{ python }} scripts/pytorch/generate.py target/pt2/smollm2_static
+
 # Try COUNT seeds of a TARGET: graphs, onnx, pt2, text, tensor-files or dumps
 fuzz target count: _release
     target/release/fuzz {{ target }} {{ count }}

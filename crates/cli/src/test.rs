@@ -79,7 +79,7 @@ impl Args {
         let (kind, cause) = match catch_unwind(AssertUnwindSafe(check)) {
             Ok(Ok(())) => return Ok(None),
             Ok(Err(TestFailure::Error(error @ Error::Setting { .. }))) => Err(error)?,
-            Ok(Err(TestFailure::Error(error @ Error::Unsupported { .. }))) => {
+            Ok(Err(TestFailure::Error(error))) if is_refusal(&error) => {
                 ("refused", error.to_string())
             }
             Ok(Err(TestFailure::Wrong(cause))) => ("wrong", cause),
@@ -87,5 +87,15 @@ impl Args {
             Err(_) => ("crashed", "pellucid panicked".to_owned()),
         };
         Ok(Some(Failure { folder: test.folder().display().to_string(), kind, cause }))
+    }
+}
+
+/// Whether pellucid does not take the model, or a PyTorch program's own checks do not take the
+/// inputs.
+fn is_refusal(error: &Error) -> bool {
+    const CHECKS: [&str; 3] = ["guards", "aten._assert", "aten.sym_constrain_range"];
+    match error {
+        Error::Node { node: Some(node), .. } => CHECKS.iter().any(|op| node.op.starts_with(op)),
+        _ => matches!(error, Error::Unsupported { .. }),
     }
 }

@@ -142,3 +142,20 @@ fn reduce_keeps_what_a_command_fails_on() {
     assert_eq!(Vec::from_iter(ops), ["MaxPool", "Gemm"]);
     folder.run("test out").exits(0);
 }
+
+const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../pt2/tests");
+
+#[test]
+fn diff_says_what_it_cannot_check_in_a_pytorch_program() {
+    let folder = Folder::new();
+    std::fs::copy(format!("{PROGRAMS}/fixtures/cells.pt2"), folder.path("model.pt2")).unwrap();
+    let caveat = |line: &str| folder.run(line).exits(0).stdout.contains("pellucid.torch.compare");
+    assert!(caveat("diff model.pt2") && !caveat(&format!("diff {DIGITS}")));
+}
+
+#[test]
+fn test_counts_a_broken_guard_as_a_refusal() {
+    let report = Folder::new().run(&format!("test {PROGRAMS}/guards --json")).exits(1).json();
+    let kinds = report["failures"].as_array().unwrap().iter().map(|failure| &failure["kind"]);
+    assert_eq!(Vec::from_iter(kinds), ["refused", "refused"]);
+}

@@ -16,6 +16,7 @@ pub(super) const RULES: Table = &[
     ("ones_like", |c| like(c, c.real(1.0))),
     ("full_like", |c| like(c, c.get("fill_value")?)),
     ("fill", |c| like(c, c.get("value")?)),
+    ("fill_diagonal", fill_diagonal),
     ("copy", |c| {
         let (source, rank) = (c.get("src")?, c.input()?.rank);
         like(c, source.squeeze(&Vec::from_iter(0..source.rank.saturating_sub(rank))))
@@ -50,6 +51,7 @@ pub(super) const RULES: Table = &[
         cosine_window(c, [c.float("alpha", 0.54)?, c.float("beta", 0.46)?, 0.0])
     }),
     ("blackman_window", |c| cosine_window(c, [0.42, 0.5, 0.08])),
+    ("bartlett_window", |c| window(c, |turn| 1.0 - (turn * 2 - 1).abs())),
     ("rand rand_like", |c| {
         let uniform = draw(c, "RandomUniformLike")?.cast(c.dtype);
         // Rounding must not reach the open end.
@@ -146,9 +148,26 @@ fn logspace_exponents(c: Call) -> Result<Value> {
     Ok(spaced(ends(c, if steps.is(1) { DType::F64 } else { c.dtype })?, steps))
 }
 
+/// With `wrap`, the diagonal of a tall matrix starts again after a row that it leaves out.
+fn fill_diagonal(c: Call) -> Result<Value> {
+    let x = c.x()?;
+    let mut rows = x.positions(0);
+    if c.flag("wrap", false)? && x.rank == 2 {
+        rows = rows.fmod(x.size(1) + 1);
+    }
+    let on = (1..x.rank).map(|axis| x.positions(axis).eq(rows)).reduce(|a, b| a & b);
+    let on = on.ok_or_else(|| invalid!("expected at least 2 axes, found {}", x.rank))?;
+    Ok(x.unless(on, c.get("fill_value")?))
+}
+
+/// `shape` is given how far along the window each element is, from 0 to 1.
+fn window<'a>(c: Call<'a>, shape: impl Fn(Value<'a>) -> Value<'a>) -> Result<Value<'a>> {
+    let length = c.integer("window_length")?;
+    let turn = c.iota(length).double() / (length - i64::from(!c.flag("periodic", true)?));
+    Ok(shape(turn).unless(c.int(length).eq(1), 1))
+}
+
 /// The terms have alternating signs.
 fn cosine_window(c: Call, [a, b, d]: [f64; 3]) -> Result<Value> {
-    let length = c.integer("window_length")?;
-    let phase = c.iota(length).double() * TAU / (length - i64::from(!c.flag("periodic", true)?));
-    Ok((a - phase.cos() * b + (phase * 2).cos() * d).unless(c.int(length).eq(1), 1))
+    window(c, |turn| a - (turn * TAU).cos() * b + (turn * (2.0 * TAU)).cos() * d)
 }

@@ -203,6 +203,10 @@ impl Rule {
             return spell(emitter, (self.name, self.spell), args, &[], DType::Bool)
                 .map(|_| Outcome::default());
         }
+        // An empty axis is unbound into no tensors.
+        if results.is_empty() && self.shares() {
+            return Ok(Outcome::default());
+        }
         let result = results.first().ok_or_else(|| invalid!("expected a result, found none"))?;
         let dtype = self.computed_in(args, result.dtype);
         let complex =

@@ -7,7 +7,7 @@ use pellucid_reference::Interpreter;
 
 use crate::fixture;
 
-fn agrees(expected: &Tensor, found: &Tensor) -> bool {
+pub fn agrees(expected: &Tensor, found: &Tensor) -> bool {
     let tolerance = match expected.dtype() {
         DType::F64 => 1e-12,
         DType::F32 => 1e-5,

@@ -2,6 +2,9 @@
 
 mod archives;
 mod eager;
+mod folders;
+mod quantized;
+mod state;
 
 use std::path::{Path, PathBuf};
 
