@@ -125,6 +125,18 @@ python-all:
 c-clients: _release (zoo "minilm")
     VALGRIND=1 scripts/c/run target/release target/zoo/minilm/model.onnx target/zoo/minilm/b1s16.in.npz target/zoo/minilm/b1s16.out.npz
 
+# Build the manylinux wheel in target/wheel, and try its command in a new environment
+wheel:
+    test -e target/python-venv/bin/pip || python3 -m venv target/python-venv
+    target/python-venv/bin/pip install --quiet --requirement crates/python/requirements.txt
+    rm -rf target/wheel
+    target/python-venv/bin/maturin build --release --locked --manifest-path crates/python/Cargo.toml --out target/wheel
+    PATH="$PWD/target/python-venv/bin:$PATH" crates/python/check-wheel target/wheel/*.whl
+
+# Run fastembed, optimum, onnx-asr, rapidocr and piper on both engines (6 GB of Python packages): [PROGRAM ...]
+libraries *programs: wheel
+    scripts/libraries/run target/wheel/*.whl {{ programs }}
+
 _release:
     cargo build --release
 

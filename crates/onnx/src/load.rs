@@ -265,6 +265,7 @@ impl Loader<'_> {
                 while !self.symbols.insert(name.clone()) {
                     name = format!("{name}_{}", self.symbols.len());
                 }
+                self.builder.model.unnamed_sizes.push(name.clone());
                 Symbol::size(&name).into()
             }
             (_, Some(name)) => Symbol::size(name).into(),

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use pellucid::inspect::{self, Against, DiffOptions, Hunt, OtherEngine, Summary, Tolerance};
-use pellucid::{Error, Level, Run, Tensor, Tensors, Tracer};
-use pellucid_etdump::Dump;
+use pellucid::inspect::{
+    self, Against, DiffOptions, EtRecord, Hunt, OtherEngine, Summary, Tolerance,
+};
+use pellucid::{Level, Run, Tensor, Tensors, Tracer};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
@@ -32,7 +33,7 @@ pub struct Inspector {
 }
 
 impl Inspector {
-    fn of(inspector: inspect::Inspector) -> Result<Self> {
+    pub fn of(inspector: inspect::Inspector) -> Result<Self> {
         Ok(Self { summary: inspector.summary()?, inspector: inspector.into() })
     }
 }
@@ -40,11 +41,26 @@ impl Inspector {
 #[pymethods]
 impl Inspector {
     #[staticmethod]
-    fn open(py: Python<'_>, path: PathBuf, buffer: Option<PathBuf>) -> Result<Self> {
-        released(py, || match buffer {
-            Some(buffer) => Self::of(inspect::Inspector::open_with_buffer(path, buffer)?),
-            None => Self::of(inspect::Inspector::open(path)?),
+    fn open(
+        py: Python<'_>,
+        path: PathBuf,
+        buffer: Option<PathBuf>,
+        etrecord: Option<PathBuf>,
+    ) -> Result<Self> {
+        released(py, || {
+            let inspector = match buffer {
+                Some(buffer) => inspect::Inspector::open_with_buffer(path, buffer)?,
+                None => inspect::Inspector::open(path)?,
+            };
+            Self::of(match etrecord {
+                Some(record) => inspector.with_record(&EtRecord::open(record)?)?,
+                None => inspector,
+            })
         })
+    }
+
+    fn is_of_executorch(&self) -> bool {
+        self.inspector.is_of_executorch()
     }
 
     #[staticmethod]
@@ -65,8 +81,7 @@ impl Inspector {
                 model.model.run_with(inputs, Run::traced(&mut tracer))?;
             }
             path.map(|path| tracer.save(path)).transpose()?;
-            let dump = Dump::from_bytes(&tracer.to_bytes()?).map_err(Error::from)?;
-            Self::of(dump.with_buffer(tracer.into_sink().into_bytes()).into())
+            Self::of(tracer.into_dump()?.into())
         })
     }
 
@@ -89,6 +104,11 @@ impl Inspector {
     fn tensors<'py>(&self, py: Python<'py>) -> Result<Vec<(String, Array<'py>)>> {
         let tensors = released(py, || Ok(self.inspector.tensors()?))?;
         tensors.into_iter().map(|(name, tensor)| Ok((name, to_array(py, &tensor)?))).collect()
+    }
+
+    fn inputs<'py>(&self, py: Python<'py>, run: usize) -> Result<Vec<(String, Array<'py>)>> {
+        let inputs = released(py, || Ok(self.inspector.recorded_run(run)?.inputs))?;
+        inputs.into_iter().map(|(name, tensor)| Ok((name, to_array(py, &tensor)?))).collect()
     }
 
     fn diff(&self, py: Python<'_>, actual: &Self, bounds: Bounds) -> Result<Comparison> {

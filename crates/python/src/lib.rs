@@ -11,6 +11,8 @@ mod error;
 mod kinds;
 mod log;
 mod model;
+mod overrides;
+mod profile;
 mod signals;
 mod switches;
 
@@ -28,16 +30,26 @@ fn json(value: &impl serde::Serialize) -> Result<String> {
         .map_err(|error| pellucid::Error::Internal(error.to_string()))?)
 }
 
+/// Runs the `pellucid` command, and gives its exit status.
+#[pyfunction]
+fn command(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> u8 {
+    py.detach(|| pellucid_cli::main(arguments))
+}
+
 #[pymodule]
 mod _native {
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::command;
     #[pymodule_export]
     use crate::debug::{Comparison, Inspector, bisect, diff};
     #[pymodule_export]
     use crate::decoder::Decoder;
     #[pymodule_export]
     use crate::model::{Cancellation, Model};
+    #[pymodule_export]
+    use crate::profile::Profile;
     #[pymodule_export]
     use crate::switches::{OptimizeGuard, optimize, passes, set_optimize, set_seed};
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use pellucid::{Error, Location, Run, Tap};
+use pellucid::{Error, Graph, Location, Run, Tap};
 use pellucid_tensor::SharedBytes;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
@@ -12,6 +12,8 @@ use serde_json::json;
 
 use crate::arrays::{Array, Feed, to_array};
 use crate::error::{Exception, Result};
+use crate::overrides::Overrides;
+use crate::profile::Profile;
 use crate::switches::Settings;
 use crate::{json, kinds, released};
 
@@ -44,6 +46,15 @@ pub fn taps(selectors: &[String]) -> Result<Vec<Tap>> {
 #[pyclass(frozen)]
 pub struct Model {
     pub model: pellucid::Model,
+    /// What it was read from, before any overrides.
+    file: Option<SharedBytes>,
+}
+
+impl Model {
+    fn new(graph: &Graph, settings: Settings, overrides: Overrides) -> Result<Self> {
+        let model = overrides.compile(graph, &settings.limits()?, settings.options()?)?;
+        Ok(Self { model, file: graph.file().cloned() })
+    }
 }
 
 type Files<'py> = Vec<(String, Bound<'py, PyBytes>)>;
@@ -51,23 +62,43 @@ type Files<'py> = Vec<(String, Bound<'py, PyBytes>)>;
 #[pymethods]
 impl Model {
     #[staticmethod]
-    fn load(py: Python<'_>, path: PathBuf, settings: Settings) -> Result<Self> {
+    fn load(
+        py: Python<'_>,
+        path: PathBuf,
+        settings: Settings,
+        overrides: Overrides,
+    ) -> Result<Self> {
         released(py, || {
-            if !settings.map_files {
-                return Ok(Self { model: settings.options()?.load(&path)? });
-            }
-            #[allow(unsafe_code)]
-            // SAFETY: whoever sets `map_files` is told that it is this promise.
-            let graph = unsafe { pellucid::Graph::load_mapped(&path, &settings.limits()?) }?;
-            Ok(Self { model: pellucid::Model::new(&graph, &settings.options()?)? })
+            let graph = if settings.map_files {
+                #[allow(unsafe_code)]
+                // SAFETY: whoever sets `map_files` is told that it is this promise.
+                unsafe { Graph::load_mapped(&path, &settings.limits()?) }?
+            } else if overrides.is_empty() {
+                // This reads the weights once, where the other way reads them twice.
+                let model = settings.options()?.load(&path)?;
+                return Ok(Self { file: model.graph().file().cloned(), model });
+            } else {
+                Graph::load_with(&path, &settings.limits()?)?
+            };
+            Self::new(&graph, settings, overrides)
         })
     }
 
     #[staticmethod]
-    fn from_bytes(contents: Bound<'_, PyBytes>, settings: Settings) -> Result<Self> {
+    fn from_bytes(
+        contents: Bound<'_, PyBytes>,
+        settings: Settings,
+        overrides: Overrides,
+    ) -> Result<Self> {
         let bytes = contents.as_bytes();
-        let model = released(contents.py(), || Ok(settings.options()?.load_bytes(bytes)?))?;
-        Ok(Self { model })
+        released(contents.py(), || {
+            Self::new(&Graph::from_bytes_with(bytes, &settings.limits()?)?, settings, overrides)
+        })
+    }
+
+    /// The contents of one `.onnx` file that holds all of it.
+    fn to_onnx(&self, py: Python<'_>) -> Vec<u8> {
+        py.detach(|| self.model.graph().to_onnx())
     }
 
     /// The contents of its file, and of those with its external data by their relative paths.
@@ -76,7 +107,8 @@ impl Model {
             Ok(PyBytes::new(py, &bytes.load().map_err(Error::from)?))
         };
         let graph = self.model.graph();
-        let file = graph.file().ok_or_else(|| Error::Internal("a model of no file".into()))?;
+        let file =
+            self.file.as_ref().ok_or_else(|| Error::Internal("a model of no file".into()))?;
         let external = graph.source().external_data.iter();
         let external = external.map(|(path, bytes)| Ok((path.clone(), contents(bytes)?)));
         Ok((contents(file)?, external.collect::<Result<_>>()?))
@@ -85,12 +117,11 @@ impl Model {
     fn describe(&self, py: Python<'_>) -> Result<String> {
         released(py, || {
             let (model, graph) = (&self.model, self.model.graph());
-            let untyped =
-                model.outputs().iter().any(|port| port.dtype.is_none() || port.shape.is_none());
-            let plan = if untyped { model.compile()? } else { None };
             json(&json!({
                 "inputs": model.inputs(),
-                "outputs": plan.map_or_else(|| model.outputs().to_vec(), |plan| plan.outputs()),
+                "outputs": model.outputs(),
+                "inferred": model.compile()?.map(|plan| plan.outputs()),
+                "unnamed": graph.source().unnamed_sizes,
                 "name": graph.name(),
                 "metadata": graph.source().metadata,
             }))
@@ -107,11 +138,17 @@ impl Model {
         positions: Vec<usize>,
         feed: &Bound<'py, PyDict>,
         cancellation: Option<&Cancellation>,
+        profile: Option<&Profile>,
     ) -> Result<Vec<Bound<'py, PyAny>>> {
         let outputs = Feed::new(feed, self.model.inputs())?.lend(|inputs| {
-            Ok(match cancellation {
-                Some(flag) => self.model.run_with(inputs, Run::new().cancel_on(flag.0.clone())),
-                None => self.model.run(inputs),
+            let mut tracer = profile.map(Profile::lock);
+            let run = tracer.as_deref_mut().and_then(Option::as_mut).map(Run::traced);
+            Ok(match (run, cancellation) {
+                (None, None) => self.model.run(inputs),
+                (Some(run), None) => self.model.run_with(inputs, run),
+                (run, Some(flag)) => self
+                    .model
+                    .run_with(inputs, run.unwrap_or_else(Run::new).cancel_on(flag.0.clone())),
             }?)
         })?;
         let array = |position: usize| {

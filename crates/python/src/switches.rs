@@ -23,6 +23,7 @@ pub struct Settings {
     dims: BTreeMap<String, usize>,
     /// As `PELLUCID_LIMITS` has them.
     limits: String,
+    keep_memory: bool,
     pub map_files: bool,
 }
 
@@ -34,7 +35,7 @@ impl Settings {
 
     pub fn options(self) -> Result<Options> {
         let wrong = |name| move |error| Exception::argument(format_args!("{name}: {error}"));
-        let mut options = Options::new().limits(self.limits()?);
+        let mut options = Options::new().limits(self.limits()?).keep_memory(self.keep_memory);
         if let Some(seed) = *SEED.lock().unwrap_or_else(PoisonError::into_inner) {
             options = options.seed(seed);
         }

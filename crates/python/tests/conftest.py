@@ -1,3 +1,4 @@
+import importlib
 import os
 from pathlib import Path
 
@@ -35,10 +36,17 @@ def program():
 @pytest.fixture
 def compile_text():
     """Makes a session of a graph in ONNX's text form."""
+    return lambda graph: pellucid.InferenceSession(serialized(graph))
+
+
+@pytest.fixture(params=["onnxruntime", "pellucid"])
+def ort(request):
+    """Each engine, so that a test asks of pellucid only what ONNX Runtime does."""
+    return importlib.import_module(request.param)
+
+
+def serialized(graph):
     import onnx.parser
 
-    def build(graph):
-        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {graph}')
-        return pellucid.InferenceSession(model.SerializeToString())
-
-    return build
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {graph}')
+    return model.SerializeToString()

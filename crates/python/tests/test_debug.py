@@ -99,3 +99,27 @@ def test_names_stay_text_in_a_notebook(compile_text):
     assert origin.node.op == "Sqrt" and session.check_nan({"x": [1]}) is None
     for report in (origin, pellucid.diff(session, {"x": [1]}), session.trace({"x": [1]}, "all")):
         assert "&lt;b&gt;" in report._repr_html_() and "<b>" not in report._repr_html_()
+
+
+def test_an_etrecord_names_executorchs_values(digits):
+    folder = digits.parents[2] / "crates/etdump/tests/fixtures/with_record_portable"
+    dump, record = folder / "etdump.etdp", folder / "etrecord.bin"
+    first = pellucid.Inspector(dump, etrecord=record).blocks[-1].events[0]
+    assert (first.ops, first.handles) == (["aten.conv2d.default"], [1])
+    feed = dict(np.load(folder / "input.npz"))
+    comparison = pellucid.diff(folder / "model.pt2", feed, against=dump, etrecord=record)
+    assert not comparison.diverges and {"conv2d", "gelu"} < {row.value for row in comparison.rows}
+    assert not pellucid.diff(dump, dump, etrecord=record).diverges
+    with pytest.raises(pellucid.InvalidArgument, match="etrecord"):
+        pellucid.diff(folder / "model.pt2", feed, etrecord=record)
+
+
+def test_a_captured_run_gives_its_inputs_back(digits, feed, monkeypatch, tmp_path):
+    monkeypatch.setenv("PELLUCID_DUMP", str(tmp_path))
+    session, feeds = pellucid.InferenceSession(digits), [feed, {"image": feed["image"][:1] * 2}]
+    for each in feeds:
+        session.run(None, each)
+    (dump,) = map(pellucid.Inspector, tmp_path.glob("*.etdp"))
+    np.testing.assert_equal([dump.inputs(), dump.inputs(run=1)], feeds)
+    with pytest.raises(pellucid.Error, match="2"):
+        dump.inputs(2)

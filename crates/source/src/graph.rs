@@ -219,6 +219,8 @@ pub struct Model {
     /// Whether sizes of the inputs that share a name must be equal, as PyTorch's exporter demands.
     /// Otherwise the names are hints.
     pub ties_named_sizes: bool,
+    /// The names that were made up for sizes to which the file gives none.
+    pub unnamed_sizes: Vec<String>,
     /// The files that its tensors are slices of, besides its own, by their relative paths.
     pub external_data: BTreeMap<String, SharedBytes>,
     /// What the model itself keeps from run to run: the position of an output, and that of the

@@ -7,6 +7,9 @@
 import importlib
 from types import ModuleType
 
+from . import capi as capi
+from ._binding import IOBinding
+from ._config import passes
 from ._debug import bisect, diff
 from ._decoder import Decoder
 from ._errors import Cancelled, Error, Fail, InvalidArgument, InvalidModel, NoSuchFile, Unsupported
@@ -14,18 +17,25 @@ from ._inspector import Inspector
 from ._native import __version__, optimize, set_optimize, set_seed
 from ._options import (
     ExecutionMode,
+    ExecutionOrder,
     GraphOptimizationLevel,
     RunOptions,
     SessionOptions,
     disable_telemetry_events,
+    enable_telemetry_events,
+    get_all_providers,
     get_available_providers,
     get_device,
     optimizing,
-    passes,
+    preload_dlls,
     set_default_logger_severity,
+    set_default_logger_verbosity,
 )
+from ._ports import NodeArg
+from ._replace import replace_onnxruntime
 from ._results import Bisection, Comparison, Culprit, Gap, NanOrigin, Record, Row
-from ._session import InferenceSession, IOBinding, ModelMetadata, NodeArg, Tapped
+from ._session import InferenceSession, ModelMetadata, Tapped
+from ._value import OrtValue
 
 __all__ = [
     "Bisection",
@@ -35,6 +45,7 @@ __all__ = [
     "Decoder",
     "Error",
     "ExecutionMode",
+    "ExecutionOrder",
     "Fail",
     "Gap",
     "GraphOptimizationLevel",
@@ -47,6 +58,7 @@ __all__ = [
     "NanOrigin",
     "NoSuchFile",
     "NodeArg",
+    "OrtValue",
     "Record",
     "Row",
     "RunOptions",
@@ -57,12 +69,17 @@ __all__ = [
     "bisect",
     "diff",
     "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
     "get_available_providers",
     "get_device",
     "optimize",
     "optimizing",
     "passes",
+    "preload_dlls",
+    "replace_onnxruntime",
     "set_default_logger_severity",
+    "set_default_logger_verbosity",
     "set_optimize",
     "set_seed",
 ]

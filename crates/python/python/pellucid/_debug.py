@@ -1,14 +1,13 @@
 """From "the numbers are wrong" to the node and the rewrite at fault."""
 
-import importlib
 import os
-import sys
 from collections.abc import Callable, Mapping, Sequence
 
 from . import _native
 from ._arrays import Array
 from ._errors import InvalidArgument
 from ._inspector import Inspector
+from ._replace import real_onnxruntime
 from ._results import Bisection, Comparison, StrPath
 from ._session import Feed, InferenceSession, Source
 
@@ -18,6 +17,7 @@ def diff(
     feed: Feed | Sequence[Feed] | Inspector | StrPath,
     *,
     against: Feed | InferenceSession | Inspector | StrPath | None = None,
+    etrecord: StrPath | None = None,
     rank: bool = False,
     taps: str | Sequence[str] = (),
     rtol: float | None = None,
@@ -34,15 +34,17 @@ def diff(
 
     `taps` are selectors such as `"op:Softmax"`, for the values that get a row.
     `diff(a, b)` compares two dumps instead, given as paths or inspectors.
+    `etrecord` belongs to each dump of ExecuTorch's that is given as a path.
     """
     bounds = _bounds(rtol, atol)
     if isinstance(model, Inspector) or isinstance(feed, Inspector | str | os.PathLike):
         if against is not None or rank or taps:
             raise InvalidArgument("expected a model and its inputs with `against`, found dumps")
-        return Comparison(_dump(model).diff(_dump(feed), bounds))
+        first, second = _dumps([model, feed], etrecord)
+        return Comparison(first.diff(second, bounds))
     feeds = [dict(each) for each in ([feed] if isinstance(feed, Mapping) else feed)]
     selectors = [taps] if isinstance(taps, str) else list(taps)
-    other = _other(against)
+    other = _other(against) if etrecord is None else _dumps([against], etrecord)[0]
     return Comparison(_native.diff(_compiled(model), feeds, other, bounds, selectors, rank))
 
 
@@ -82,10 +84,7 @@ def _other(against: Feed | InferenceSession | Inspector | StrPath | None) -> obj
 
 def _onnxruntime() -> Callable[[bytes, dict[str, Array]], dict[str, Array]]:
     """Runs a piece of a model on ONNX Runtime, each node by its own kernel."""
-    # The user did not import it, and so has not agreed to its reports over the network.
-    if "onnxruntime" not in sys.modules:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    onnxruntime = importlib.import_module("onnxruntime")
+    onnxruntime = real_onnxruntime()
     if issubclass(onnxruntime.InferenceSession, InferenceSession):
         raise InvalidArgument("against: expected the real onnxruntime, found pellucid in its place")
     options = onnxruntime.SessionOptions()
@@ -103,6 +102,20 @@ def _onnxruntime() -> Callable[[bytes, dict[str, Array]], dict[str, Array]]:
 
 def _compiled(model: InferenceSession | Source) -> _native.Model:
     return (model if isinstance(model, InferenceSession) else InferenceSession(model))._model
+
+
+def _dumps(given: list[object], etrecord: StrPath | None) -> list[_native.Inspector]:
+    def read(dump: object) -> _native.Inspector:
+        if etrecord and isinstance(dump, str | os.PathLike) and _dump(dump).is_of_executorch():
+            recorded.append(dump)
+            return Inspector(dump, etrecord=etrecord)._dump
+        return _dump(dump)
+
+    recorded: list[object] = []
+    dumps = [read(dump) for dump in given if dump is not None]
+    if etrecord and not recorded:
+        raise InvalidArgument("etrecord: expected the path of a dump of ExecuTorch's, found none")
+    return dumps
 
 
 def _dump(dump: object) -> _native.Inspector:

@@ -4,35 +4,34 @@ import copy
 import json
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from . import _native
+from . import _background, _native, _ports
 from ._arrays import Array
+from ._binding import IOBinding
 from ._decoder import Decoder
-from ._errors import InvalidArgument
+from ._errors import InvalidArgument, Unsupported
 from ._inspector import Inspector
-from ._options import PROVIDER, Provider, RunOptions, SessionOptions, check_providers, settings
+from ._options import (
+    PROVIDER,
+    Provider,
+    RunOptions,
+    SessionOptions,
+    check_providers,
+    overrides,
+    settings,
+)
+from ._ports import NodeArg
+from ._profile import Profile
 from ._results import NanOrigin, StrPath
+from ._value import OrtValue
 
 Feed = Mapping[str, Any]
 Source = StrPath | bytes | bytearray | memoryview
-
-_TYPES = {"f16": "float16", "bf16": "bfloat16", "f32": "float", "f64": "double", "bool": "bool"}
-_TYPES |= {f"{s[0]}{bits}": f"{s}{bits}" for s in ("int", "uint") for bits in (8, 16, 32, 64)}
-
-
-@dataclass(frozen=True)
-class NodeArg:
-    """An input or an output."""
-
-    name: str
-    type: str
-    """Such as `tensor(float)`."""
-    shape: list[int | str]
-    """A size that may vary is its name."""
 
 
 @dataclass(frozen=True)
@@ -55,20 +54,11 @@ class Tapped(dict[str, Array]):
     """Those that a rewrite did away with. The others are the bits that the run computed."""
 
 
-def _node_arg(port: dict[str, Any]) -> NodeArg:
-    element = _TYPES.get(port["dtype"], "undefined")
-    kind = port.get("kind", {})
-    shape = list(port["shape"] or [])
-    if kind == "sequence":
-        return NodeArg(port["name"], f"seq(tensor({element}))", [])
-    if "maps_by_name" in kind or "maps_by_number" in kind:
-        key = "string" if "maps_by_name" in kind else "int64"
-        return NodeArg(port["name"], f"seq(map({key},tensor(float)))", [])
-    return NodeArg(port["name"], f"tensor({'string' if 'labels' in kind else element})", shape)
-
-
 class InferenceSession:
     """An `.onnx` or `.pt2` model, compiled. Threads may share it, and it can be pickled."""
+
+    _model_path: str | None
+    _profile: Profile | None = None
 
     def __init__(
         self,
@@ -78,17 +68,39 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
         enable_fallback: bool = True,
+        disabled_optimizers: Iterable[str] | None = None,
+        read_config_from_model: bool = False,
     ) -> None:
+        """`disabled_optimizers` switches off those of `passes()` that it names."""
         check_providers(providers)
-        self._options = copy.deepcopy(sess_options) or SessionOptions()
+        if read_config_from_model:
+            raise Unsupported("read_config_from_model: expected options in `SessionOptions`")
+        if not isinstance(sess_options, SessionOptions | None):
+            raise InvalidArgument(f"expected pellucid's SessionOptions, found {type(sess_options)}")
+        self._options = options = copy.deepcopy(sess_options) or SessionOptions()
+        options.disabled_optimizers.extend(disabled_optimizers or [])
+        # Libraries find a model's other files by `_model_path`.
         if isinstance(path_or_bytes, bytes | bytearray | memoryview):
-            self._model = _native.Model.from_bytes(bytes(path_or_bytes), settings(self._options))
+            self._model, self._model_path = _load(bytes(path_or_bytes), options), None
         else:
-            self._model = _native.Model.load(os.fspath(path_or_bytes), settings(self._options))
+            self._model_path = os.fspath(path_or_bytes)
+            self._model = _load(self._model_path, options)
         self._about = json.loads(self._model.describe())
-        outputs = self._about["outputs"]
-        self._positions = {port["name"]: position for position, port in enumerate(outputs)}
+        outputs = self.get_outputs()
+        self._types = {port.name: port.type for port in outputs}
+        self._positions = {port.name: position for position, port in enumerate(outputs)}
         self._all = list(range(len(outputs)))
+        if options.optimized_model_filepath:
+            self._save(Path(options.optimized_model_filepath))
+        if options.enable_profiling:
+            self._profile = Profile(options.profile_file_prefix)
+            self._end_profile = weakref.finalize(self, self._profile.end)
+
+    def _save(self, path: Path) -> None:
+        # Writing over the model's own file would take away weights that are yet to be read.
+        if self._model_path and path.exists() and path.samefile(self._model_path):
+            return
+        path.write_bytes(self._model.to_onnx())
 
     def run(
         self,
@@ -109,7 +121,49 @@ class InferenceSession:
             known = list(self._positions)
             raise InvalidArgument(f"expected outputs among {known}, found {name}") from None
         cancellation = run_options._cancellation if run_options else None
-        return self._model.run(wanted, dict(input_feed), cancellation)
+        recording = self._profile.recording if self._profile else None
+        return self._model.run(wanted, dict(input_feed), cancellation, recording)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        names = output_names or list(self._types)
+        feed = {
+            name: value._contents() if isinstance(value, OrtValue) else value
+            for name, value in input_dict_ort_values.items()
+        }
+        outputs = zip(names, self.run(names, feed, run_options), strict=True)
+        return [OrtValue._from_output(output, self._types[name]) for name, output in outputs]
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Feed,
+        callback: _background.Callback,
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Returns at once. Another thread calls `callback(outputs, user_data, error_or_empty)`."""
+        names, feed = list(output_names or []), dict(input_feed)
+        _background.start(lambda: self.run(names, feed, run_options), callback, user_data)
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        iobinding._run(self, run_options)
+
+    def end_profiling(self) -> str:
+        """Writes the times of the runs so far, and gives the file's name: empty without a profile."""
+        return (self._end_profile() or "") if self._profile else ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._profile.start_ns if self._profile else 0
 
     def decoder(self, carried: Mapping[str, str] | None = None) -> Decoder:
         """Starts a sequence of runs, in which each of these outputs becomes its input.
@@ -151,14 +205,14 @@ class InferenceSession:
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that must be fed."""
-        return [_node_arg(port) for port in self._about["inputs"] if not port["optional"]]
+        return _ports.inputs(self._about, optional=False)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The inputs that have a default."""
-        return [_node_arg(port) for port in self._about["inputs"] if port["optional"]]
+        return _ports.inputs(self._about, optional=True)
 
     def get_outputs(self) -> list[NodeArg]:
-        return [_node_arg(port) for port in self._about["outputs"]]
+        return _ports.outputs(self._about)
 
     def get_modelmeta(self) -> ModelMetadata:
         about = self._about["metadata"]
@@ -193,17 +247,10 @@ class InferenceSession:
 
     enable_fallback = disable_fallback
 
-    def io_binding(self) -> "IOBinding":
-        return IOBinding()
-
-    def run_with_iobinding(
-        self, iobinding: "IOBinding", run_options: RunOptions | None = None
-    ) -> None:
-        iobinding._outputs = self.run(iobinding._names, iobinding._feed, run_options)
-
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the model's files and the options; the code is compiled again."""
-        state = {key: value for key, value in vars(self).items() if key != "_model"}
+        local = ("_model", "_profile", "_end_profile")
+        state = {key: value for key, value in vars(self).items() if key not in local}
         return _restore, (type(self), *self._model.files(), self._options), state
 
     def __repr__(self) -> str:
@@ -213,29 +260,10 @@ class InferenceSession:
         return f"<InferenceSession ({ports(self.get_inputs())}) -> ({ports(self.get_outputs())})>"
 
 
-class IOBinding:
-    """Inputs and output names that are kept for several runs."""
-
-    def __init__(self) -> None:
-        self._feed: dict[str, Any] = {}
-        self._names: list[str] = []
-        self._outputs: list[Array] = []
-
-    def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
-        self._feed[name] = arr_on_cpu
-
-    def bind_output(self, name: str, device_type: str = "cpu") -> None:
-        if name not in self._names:
-            self._names.append(name)
-
-    def copy_outputs_to_cpu(self) -> list[Array]:
-        return self._outputs
-
-    def clear_binding_inputs(self) -> None:
-        self._feed.clear()
-
-    def clear_binding_outputs(self) -> None:
-        self._names.clear()
+def _load(source: StrPath | bytes, options: SessionOptions) -> _native.Model:
+    if isinstance(source, bytes):
+        return _native.Model.from_bytes(source, settings(options), overrides(options))
+    return _native.Model.load(source, settings(options), overrides(options))
 
 
 def _restore(
@@ -246,7 +274,7 @@ def _restore(
 ) -> InferenceSession:
     session = kind.__new__(kind)
     if not external:
-        session._model = _native.Model.from_bytes(contents, settings(options))
+        session._model = _load(contents, options)
         return session
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         # The model takes the folder's own random name, which none of its files has.
@@ -254,5 +282,5 @@ def _restore(
         for path, data in [(model, contents), *((Path(folder, p), data) for p, data in external)]:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(data)
-        session._model = _native.Model.load(model, settings(options))
+        session._model = _load(model, options)
     return session

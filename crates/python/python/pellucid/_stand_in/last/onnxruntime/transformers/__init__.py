@@ -1,0 +1,1 @@
+"""What libraries use of this package to run a model."""
