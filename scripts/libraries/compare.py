@@ -23,7 +23,12 @@ TOLERANCE = 1e-3
 def run(program: Path, folder: Path, on_pellucid: bool) -> dict[str, np.ndarray]:
     with tempfile.TemporaryDirectory() as scratch:
         saved = Path(scratch, "results.npz")
-        command = [sys.executable, *(["-m", "pellucid"] if on_pellucid else []), program, saved]
+        command = [
+            sys.executable,
+            *(["-m", "pellucid"] if on_pellucid else []),
+            str(program),
+            str(saved),
+        ]
         # A dump shows which engine ran.
         environment = os.environ | {"PELLUCID_DUMP": scratch, "PELLUCID_DUMP_RUNS": "0"}
         ended = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
