@@ -96,11 +96,6 @@ impl Model {
         })
     }
 
-    /// The contents of one `.onnx` file that holds all of it.
-    fn to_onnx(&self, py: Python<'_>) -> Vec<u8> {
-        py.detach(|| self.model.graph().to_onnx())
-    }
-
     /// The contents of its file, and of those with its external data by their relative paths.
     fn files<'py>(&self, py: Python<'py>) -> Result<(Bound<'py, PyBytes>, Files<'py>)> {
         let contents = |bytes: &SharedBytes| -> Result<_> {

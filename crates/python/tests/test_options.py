@@ -66,6 +66,14 @@ def test_the_saved_model_runs(ort, tmp_path):
     assert session.run(None, ONE) == [5]
 
 
+def test_a_model_is_not_saved_without_its_added_weights(tmp_path):
+    options = with_weights(w=np.array(3, np.float32))
+    options.optimized_model_filepath = str(tmp_path / "saved.onnx")
+    with pytest.warns(UserWarning, match="saved.onnx"):
+        pellucid.InferenceSession(SCALE, options)
+    assert not any(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize("passes", [None, "-views", "constant-folding,views", "constant-folding"])
 def test_a_disabled_pass_rewrites_nothing(caplog, passes):
     def folds(*disabled):

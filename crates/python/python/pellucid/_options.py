@@ -67,7 +67,7 @@ class SessionOptions:
     """Times each kernel of each run, for `InferenceSession.end_profiling`."""
     profile_file_prefix: str = "onnxruntime_profile_"
     optimized_model_filepath: str = ""
-    """A session writes its model there as it is, since compiled code has no ONNX form."""
+    """A session copies its model's file there, since compiled code has no ONNX form."""
 
     # What the methods below were given.
     config: dict[str, str] = field(default_factory=dict)

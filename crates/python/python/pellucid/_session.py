@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import tempfile
+import warnings
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -100,7 +101,11 @@ class InferenceSession:
         # Writing over the model's own file would take away weights that are yet to be read.
         if self._model_path and path.exists() and path.samefile(self._model_path):
             return
-        path.write_bytes(self._model.to_onnx())
+        contents, external = self._model.files()
+        if external or self._options.initializers:
+            warnings.warn(f"{path} is not written: the model's file lacks weights", stacklevel=3)
+        else:
+            path.write_bytes(contents)
 
     def run(
         self,
