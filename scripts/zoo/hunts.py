@@ -3,6 +3,7 @@
 Each model is compared with the reference interpreter, with its stored outputs, with every value of
 ONNX Runtime's, and as two dumps, optimized and not. Then the weights of its middle layer are made
 1% larger, and that model's values, from ONNX Runtime and from a dump, must be blamed on the layer.
+For a layer that may round its activations to 8 bits, which itself makes errors of 1%, it is 5%.
 """
 
 import argparse
@@ -15,14 +16,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.update(ORT_DISABLE_TELEMETRY="1", PELLUCID_SEED="0")
 
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import numpy_helper
 
-LAYERS = {"Conv", "Gemm", "MatMul", "LSTM"}
+# The input that holds a layer's weights or their scales, and the factor that spoils it.
+LAYERS = dict.fromkeys(["Conv", "Gemm", "MatMul", "LSTM"], (1, 1.01)) | {"MatMulNBits": (2, 1.05)}
 
 
 def save_every_value(model: onnx.ModelProto, inputs: Path, path: Path) -> None:
@@ -41,16 +43,17 @@ def spoil(model: onnx.ModelProto) -> int | None:
     """Scales the weights of the middle layer, or their quantization step, and gives its handle."""
     weights = {t.name: t for t in model.graph.initializer if t.data_type == onnx.TensorProto.FLOAT}
     readers = [name for node in model.graph.node for name in node.input]
-    layers = [
-        (handle, weights[node.input[1]])
-        for handle, node in enumerate(model.graph.node, 1)
-        if node.op_type in LAYERS or node.name.endswith("_scales_mul")
-        if node.input[1] in weights and readers.count(node.input[1]) == 1
-    ]
+    layers = []
+    for handle, node in enumerate(model.graph.node, 1):
+        is_step = node.name.endswith("_scales_mul") or node.op_type == "DequantizeLinear"
+        if node.op_type in LAYERS or is_step:
+            index, factor = LAYERS.get(node.op_type, LAYERS["MatMul"])
+            if node.input[index] in weights and readers.count(node.input[index]) == 1:
+                layers.append((handle, weights[node.input[index]], factor))
     if not layers:
         return None
-    handle, tensor = layers[len(layers) // 2]
-    spoiled = np.asarray(numpy_helper.to_array(tensor) * np.float32(1.01))
+    handle, tensor, factor = layers[len(layers) // 2]
+    spoiled = np.asarray(numpy_helper.to_array(tensor) * np.float32(factor))
     tensor.CopyFrom(numpy_helper.from_array(spoiled, tensor.name))
     return handle
 
@@ -88,9 +91,13 @@ def checks(binary: Path, inputs: Path, scratch: Path) -> Iterator[tuple[str, Any
     model = onnx.load(path)
     if (handle := spoil(model)) is not None:
         onnx.save(model, scratch / "spoiled.onnx")
-        yield "1% in a dump", handle, blamed(optimized, dump(scratch / "spoiled.onnx", "other"))
+        yield (
+            "spoiled in a dump",
+            handle,
+            blamed(optimized, dump(scratch / "spoiled.onnx", "other")),
+        )
         save_every_value(model, inputs, theirs)
-        yield "1% in ONNX Runtime", handle, blamed(*fed, "--against", theirs)
+        yield "spoiled in ONNX Runtime", handle, blamed(*fed, "--against", theirs)
 
 
 def main() -> None:
@@ -108,7 +115,7 @@ def main() -> None:
             for check, expected, found in checks(args.binary, inputs, Path(scratch)):
                 passed.append(found == expected)
                 result = "ok" if passed[-1] else f"WRONG: expected {expected}, found {found}"
-                print(f"{name:24}{check:20}{result}", flush=True)
+                print(f"{name:26}{check:25}{result}", flush=True)
     print(f"{sum(passed)} passed, {len(passed) - sum(passed)} failed")
     sys.exit(0 if passed and all(passed) else 1)
 

@@ -110,11 +110,12 @@ def check(binary: Path, folder: Path, scratch: Path) -> list[str]:
 
     pellucid(binary, "inspect", *dump_in(folder), "--extract", scratch / "values.npz")
     values, buffer = np.load(scratch / "values.npz"), (folder / "debug_output.bin").read_bytes()
-    # Bytes that an earlier instruction wrote too, as a view's are, would be pinned on that.
-    firsts = {values[row["other"]].tobytes(): row for row in reversed(found["rows"])}
-    spoiled = 0
-    for held, row in firsts.items():
-        if (value := values[row["other"]]).dtype == np.float32 and value.any() and held in buffer:
+    spoiled, earlier = 0, b""
+    for row in found["rows"]:
+        held = (value := values[row["other"]]).tobytes()
+        # Replacing the bytes of a view or a slice would spoil what it was taken from, too.
+        is_new, earlier = held not in earlier, earlier + held
+        if is_new and value.dtype == np.float32 and value.any() and held in buffer:
             (scratch / "bad.bin").write_bytes(buffer.replace(held, (value * 1.01).tobytes()))
             flags = "--debug-output-path", scratch / "bad.bin"
             first = pellucid(binary, *diff, *dump_in(folder), *flags)["first_divergence"]

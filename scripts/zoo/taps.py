@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Check what taps show of the zoo's models, and that they change no bit of any output.
 
-    taps.py ZOO PELLUCID [MODEL ...]
+    taps.py ZOO PELLUCID [--bits] [MODEL ...]
 
 For each workload:
 - the outputs have the same bits with no taps, all taps and random ones, on 1 and 2 threads, and
@@ -9,6 +9,9 @@ For each workload:
 - `inspect --extract` gives at least 99% of the float values that the model's nodes output;
 - each value matches that of ONNX Runtime with no optimization, within a thousandth of its range;
 - ten runs into the file sink take hardly more memory than one.
+
+With --bits, only the first is checked. That is for the published zoo, whose halves, random numbers
+and ill-conditioned models no fixed bound fits; hunts.py compares those with ONNX Runtime.
 """
 
 import argparse
@@ -19,7 +22,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-os.environ.update(ORT_DISABLE_TELEMETRY="1")
+os.environ.update(ORT_DISABLE_TELEMETRY="1", PELLUCID_SEED="0")
 
 import numpy as np
 import onnx
@@ -133,7 +136,7 @@ class Workload:
         )
         peak = int(call(sys.executable, "-S", "-c", measure, *self.command, *flags))
         unit = 1 if sys.platform == "darwin" else 1024
-        return peak * unit, (self.folder / "debug_output.bin").stat().st_size
+        return peak * unit, self.dump.with_suffix(".etdp.bin").stat().st_size
 
     def check_memory(self) -> str:
         (low, few), (high, many) = map(self.peak_and_dumped_bytes, (1, RUNS))
@@ -143,11 +146,13 @@ class Workload:
         return report
 
 
-def check(binary: Path, inputs: Path) -> str:
+def check(binary: Path, inputs: Path, only_bits: bool) -> str:
     model = onnx.load(inputs.with_name("model.onnx"))
     with tempfile.TemporaryDirectory() as folder:
         workload = Workload(binary, inputs, Path(folder))
         values, locations = workload.check_bits(len(model.graph.node))
+        if only_bits:
+            return f"{len(values):4} values"
         memory = workload.check_memory()
     expected = unoptimized_values(model, dict(np.load(inputs)) | follow_quantizers(model, values))
     floats = [name for name, value in expected.items() if value.dtype.kind == "f"]
@@ -166,13 +171,14 @@ def main() -> None:
     parser.add_argument("zoo", type=Path)
     parser.add_argument("pellucid", type=Path)
     parser.add_argument("models", nargs="*")
-    args = parser.parse_args()
+    parser.add_argument("--bits", action="store_true", help="check only that no bit changes")
+    args = parser.parse_intermixed_args()
     chosen, failures = workloads(args.zoo, args.models), 0
     if not chosen:
         sys.exit(f"no workload in {args.zoo}: build it with export.py")
     for name, inputs in chosen.items():
         try:
-            print(f"{name:22} {check(args.pellucid, inputs)}", flush=True)
+            print(f"{name:22} {check(args.pellucid, inputs, args.bits)}", flush=True)
         except RuntimeError as failure:
             print(f"{name:22} FAILED: {failure}", flush=True)
             failures += 1

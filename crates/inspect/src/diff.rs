@@ -6,6 +6,7 @@ mod engine;
 mod executorch;
 mod experiments;
 mod nodes;
+mod npz;
 mod others;
 mod outputs;
 mod replay;
@@ -55,6 +56,9 @@ impl Against {
         let path = path.as_ref();
         if Inspector::is_dump(path) {
             return Ok(Self::Dump(Inspector::open(path)?.into()));
+        }
+        if kind(path) == Some(FileKind::Npz) {
+            return Ok(Self::Values(npz::open(path).map_err(|error| error.in_file(path))?));
         }
         let tensors = files::read(path, Limits::default().zip_expansion)?.into_iter();
         Ok(Self::Values(tensors.map(|(name, t)| (name.unwrap_or_default(), t)).collect()))

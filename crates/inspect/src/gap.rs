@@ -91,20 +91,22 @@ impl Sums {
         const LANES: usize = 4;
         let (a, b) = (reference.elements::<f32>().ok()?, actual.elements::<f32>().ok()?);
         let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
-        let padded = |rest: &[f32]| std::array::from_fn(|i| rest.get(i).copied().unwrap_or(0.0));
+        let padded = |rest: &[f32]| [std::array::from_fn(|i| rest.get(i).copied().unwrap_or(0.0))];
         let [mut l1, mut noise, mut signal, mut largest, mut differing] = [[0f64; LANES]; 5];
-        let mut add = |a: &[f32; LANES], b: &[f32; LANES]| {
-            for lane in 0..LANES {
-                let (a, distance) =
-                    (f64::from(a[lane]), (f64::from(a[lane]) - f64::from(b[lane])).abs());
-                l1[lane] += distance;
-                noise[lane] += distance * distance;
-                signal[lane] += a * a;
-                largest[lane] = if distance > largest[lane] { distance } else { largest[lane] };
-                differing[lane] += if distance > 0.0 { 1.0 } else { 0.0 };
+        // Plain loops, since the sums of a closure stay in memory.
+        for (a, b) in [(a, b), (&padded(a_rest)[..], &padded(b_rest)[..])] {
+            for (a, b) in a.iter().zip(b) {
+                for lane in 0..LANES {
+                    let a = f64::from(a[lane]);
+                    let distance = (a - f64::from(b[lane])).abs();
+                    l1[lane] += distance;
+                    noise[lane] += distance * distance;
+                    signal[lane] += a * a;
+                    largest[lane] = if distance > largest[lane] { distance } else { largest[lane] };
+                    differing[lane] += if distance > 0.0 { 1.0 } else { 0.0 };
+                }
             }
-        };
-        a.iter().zip(b).chain([(&padded(a_rest), &padded(b_rest))]).for_each(|(a, b)| add(a, b));
+        }
         let [l1, noise, signal, differing] =
             [l1, noise, signal, differing].map(|x| x.iter().sum::<f64>());
         let (max_abs, unmasked) =

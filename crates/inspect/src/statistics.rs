@@ -49,21 +49,21 @@ impl Statistics {
     /// The same several times faster, for finite `f32` that are not all alike. Each lane has sums
     /// and counts of its own, so that no element waits for the one before it.
     fn of_plain_floats(elements: &[f32]) -> Option<Self> {
-        const LANES: usize = 8;
+        const LANES: usize = 4;
         let (chunks, rest) = elements.as_chunks::<LANES>();
-        let (mut sums, mut subnormals) = ([0f64; LANES], [0usize; LANES]);
-        let (mut least, mut most) = ([f32::INFINITY; LANES], [f32::NEG_INFINITY; LANES]);
-        let mut see = |(lane, &x): (usize, &f32)| {
-            sums[lane] += f64::from(x);
-            subnormals[lane] += usize::from((x != 0.0) & (x.abs() < f32::MIN_POSITIVE));
-            least[lane] = if x < least[lane] { x } else { least[lane] };
-            most[lane] = if x > most[lane] { x } else { most[lane] };
-        };
-        chunks.iter().for_each(|chunk| chunk.iter().enumerate().for_each(&mut see));
-        rest.iter().enumerate().for_each(see);
-        let (sum, subnormals) = (sums.iter().sum::<f64>(), subnormals.iter().sum());
-        let min = f64::from(least.into_iter().fold(f32::INFINITY, f32::min));
-        let max = f64::from(most.into_iter().fold(f32::NEG_INFINITY, f32::max));
+        let (mut sums, first) = ([0f64; LANES], *elements.first()?);
+        let [mut least, mut most] = [[first; LANES]; 2];
+        for chunk in chunks {
+            for lane in 0..LANES {
+                sums[lane] += f64::from(chunk[lane]);
+                least[lane] = if chunk[lane] < least[lane] { chunk[lane] } else { least[lane] };
+                most[lane] = if chunk[lane] > most[lane] { chunk[lane] } else { most[lane] };
+            }
+        }
+        let sum = sums.into_iter().chain(rest.iter().map(|&x| x.into())).sum::<f64>();
+        let subnormals = elements.iter().filter(|x| x.is_subnormal()).count();
+        let min = f64::from(least.iter().chain(rest).copied().fold(first, f32::min));
+        let max = f64::from(most.iter().chain(rest).copied().fold(first, f32::max));
         if !sum.is_finite() || min >= max {
             return None;
         }
@@ -129,7 +129,7 @@ mod tests {
 
     #[test]
     fn plain_floats_amount_to_the_same_either_way() {
-        let floats: Vec<f32> = (0..99u8).map(|n| f32::from(n % 37) - 9.0).chain([1e-40]).collect();
+        let floats: Vec<f32> = (0..101u8).map(|n| f32::from(n % 37) - 9.0).chain([1e-40]).collect();
         let fast = Statistics::of_plain_floats(&floats).unwrap();
         let general = Statistics::of_any(Tensor::vector(floats).view());
         assert_eq!(format!("{fast:?}"), format!("{general:?}"));

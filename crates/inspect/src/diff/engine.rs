@@ -31,7 +31,7 @@ fn made(node: &Node) -> impl Iterator<Item = ValueId> {
 }
 
 /// No two engines draw the same numbers, so the other one is given ours.
-fn is_random(node: &Node) -> bool {
+pub fn is_random(node: &Node) -> bool {
     node.op.starts_with("Random") || ["Bernoulli", "Multinomial"].contains(&&*node.op)
 }
 

@@ -11,6 +11,7 @@ use pellucid_runtime::{Error, Tap};
 use pellucid_source::{Handle, Node, ValueId};
 use pellucid_tensor::{DType, Tensor};
 
+use super::engine::is_random;
 use super::others::{Other, interpreted};
 use super::replay::{Local, Replay};
 use super::verdict::REFERENCE;
@@ -20,7 +21,7 @@ use crate::store::{Key, Store};
 use crate::subject::Subject;
 use crate::tolerance::quantizes;
 use crate::values::label;
-use crate::{Case, Gap, Inspector, Progress, Result};
+use crate::{Case, Gap, Inspector, Progress, Result, text};
 
 /// How often progress is told while the other side's thread is waited for.
 const HEARTBEAT: Duration = Duration::from_millis(100);
@@ -192,6 +193,12 @@ impl Subject {
 
         let against = other.as_ref().map_or(REFERENCE, |other| other.name);
         let mut comparison = Comparison::new(rows, outputs, block, against);
+        let differs = |key: &Key| measures.get(key).is_some_and(|m| m.given && !m.close);
+        let redrawn = steps.values().find(|(step, key)| is_random(step.node) && differs(key));
+        if let Some(node) = redrawn.and_then(|(step, _)| manifest.node(step.node.handle.0)) {
+            notes
+                .push(format!("The other side drew other random numbers at {}.", text::node(node)));
+        }
         notes.extend(other.into_iter().flat_map(|other| other.notes));
         (comparison.amplifiers, comparison.notes) = (amplifiers, notes);
         comparison.conclude();
@@ -241,7 +248,8 @@ impl Scene<'_> {
         for (index, step) in self.steps.all.iter().enumerate() {
             self.case.interrupt.check()?;
             if theirs.is_some() && checked.contains(&index) {
-                locals.extend(replay.check(index));
+                // Another engine's draws are as right as ours.
+                locals.extend(replay.check(index).into_iter().filter(|_| !is_random(step.node)));
             }
             for key in step.made().filter(|key| self.ours.contains(key)) {
                 if let Some((expected, found)) = replay.value(&key).zip(self.ours.get(&key)) {

@@ -205,7 +205,10 @@ impl Comparison {
     /// The tables and the verdict of `pellucid diff`.
     pub fn to_text(&self, options: &TableOptions) -> String {
         let has_local = self.rows.iter().any(|row| row.local.is_some());
-        let has_other = self.rows.iter().any(|row| !row.other_ops.is_empty());
+        let is_other = |row: &Row| {
+            row.instruction.is_some() || row.other.as_ref().is_some_and(|other| *other != row.value)
+        };
+        let has_other = self.rows.iter().any(is_other);
         let columns = [
             ("value", true),
             ("operator", true),
@@ -223,8 +226,9 @@ impl Comparison {
             line.cells.retain(|_| shown.next() == Some(true));
             line
         });
-        let legend = "Relative errors. local: what the node adds; accumulated: with what it inherits. \
-            ~: recomputed.";
+        let kinds = "local: what the node adds; accumulated: with what it inherits. ";
+        let legend =
+            format!("Relative errors. {}~: recomputed.", if has_local { kinds } else { "" });
         let table = options.table(&headings, lines);
         let layers = self.ranking.iter().map(|ranking| ranking.table(options)).join("");
         format!("{legend}\n{table}{layers}\n{}", self.verdict)

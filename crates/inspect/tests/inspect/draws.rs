@@ -55,7 +55,7 @@ fn each_trip_of_a_loop_is_checked_with_its_own_draws() {
 }
 
 #[test]
-fn a_hunt_repeats_the_last_run() {
+fn a_hunt_repeats_the_last_run_and_blames_no_node_for_other_draws() {
     let (model, mut tracer) = (spoiled(&noisy(), &[]), Tracer::new(Level::Intermediates));
     for _ in 0..2 {
         model.run_with(&[("x", &input())], Run::traced(&mut tracer)).unwrap();
@@ -63,7 +63,10 @@ fn a_hunt_repeats_the_last_run() {
     let last = Against::Dump(std::sync::Arc::new(tracer.into_dump().unwrap().into()));
     assert!(!hunt(&model).diff(&last).unwrap().diverges);
     model.run(&[("x", &input())]).unwrap();
-    assert!(hunt(&model).diff(&last).unwrap().diverges);
+    let found = hunt(&model).diff(&last).unwrap();
+    assert!(found.diverges && found.first_divergence.is_none(), "{found}");
+    assert!(found.verdict.contains("drew other random numbers at RandomNormalLike"), "{found}");
+    assert!(found.pinned.unwrap().agrees);
 }
 
 #[test]

@@ -58,6 +58,15 @@ fn with_few_values_of_the_other_side_the_nodes_between_them_are_named() {
 }
 
 #[test]
+fn a_large_npz_is_read_as_it_was_written() {
+    let large = Tensor::vector((0..1 << 20).collect::<Vec<i64>>());
+    let values = vec![("small".to_owned(), noise(&[3], 0)), ("large".to_owned(), large)];
+    let file = tempfile::Builder::new().suffix(".npz").tempfile().unwrap();
+    Tensors::from_iter(values.clone()).write(file.path()).unwrap();
+    assert!(matches!(Against::file(file.path()), Ok(Against::Values(found)) if found == values));
+}
+
+#[test]
 fn other_passes_raise_no_alarm() {
     let (graph, inputs) = digits();
     let [plain, optimized] = [false, true].map(|optimize| record(&graph, &inputs, optimize));
