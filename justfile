@@ -46,6 +46,18 @@ taps *models: _venv _release
 hunts *models: _venv _release
     {{ python }} scripts/zoo/hunts.py target/zoo {{ binary }} {{ models }}
 
+# Check diff --rank with ONNX Runtime's own quantizer and converter: [MODEL ...]
+ranks *models: _venv _release
+    {{ python }} scripts/zoo/ranks.py {{ binary }} {{ models }}
+
+# Check diff --etrecord on networks that ExecuTorch runs
+records: _venv _release
+    {{ python }} scripts/zoo/records.py {{ binary }}
+
+# Check the findings of inspect, and that times add up on both zoos
+profiles: _venv _release
+    {{ python }} scripts/zoo/profiles.py {{ binary }} target/zoo target/published
+
 # Test the HTML report in headless Chromium, which must be installed: [MODEL INPUTS]
 report *args: _release (zoo "minilm")
     scripts/report/run {{ binary }} {{ args }} --minilm target/zoo/minilm/model.onnx target/zoo/minilm/b1s128.in.npz

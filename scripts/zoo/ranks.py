@@ -2,7 +2,8 @@
 
 For each quantized or halved model, against the float model that it was made from:
 - at least 90% of the float model's products and convolutions are paired;
-- their gaps are those between ONNX Runtime's values of the same names;
+- their gaps are those that NumPy finds between a dump of the model and ONNX Runtime's values of
+  the float one;
 - leaving the first three ranked layers in float removes at least 90% as much error as the best
   three that are found by converting the model again without each layer.
 
@@ -26,14 +27,14 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import numpy as np
 import onnx
 import onnxruntime as ort
+from compare import call
 from onnxruntime import quantization
 from onnxruntime.transformers.onnx_model import OnnxModel
 
 TARGET = Path(__file__).resolve().parents[2] / "target"
 PRODUCTS = {"Conv", "Gemm", "MatMul"}
 LEAST_SHARE = 0.9
-# Two right engines round a few elements to other steps, and so their gaps are not quite the same.
-DECIBELS = 1.5
+DECIBELS = 0.1
 
 Feed = dict[str, np.ndarray]
 
@@ -61,7 +62,12 @@ def static(floats: Path, path: Path, feed: Feed, excluded: list[str]) -> None:
 
 def dynamic(floats: Path, path: Path, _: Feed, excluded: list[str]) -> None:
     quantization.quantize_dynamic(
-        floats, path, per_channel=True, reduce_range=True, nodes_to_exclude=excluded
+        floats,
+        path,
+        per_channel=True,
+        reduce_range=True,
+        nodes_to_exclude=excluded,
+        extra_options={"WeightSymmetric": True},
     )
 
 
@@ -105,12 +111,12 @@ def squared_error(expected: np.ndarray, found: np.ndarray) -> float:
     return float(((expected - found) ** 2).sum() / (expected**2).sum())
 
 
-def check_pairs(rows: list[Any], model: Path, floats: Path, feed: Feed) -> bool:
+def check_pairs(rows: list[Any], dumped: Feed, floats: Path, feed: Feed) -> bool:
     nodes = onnx.load(floats, load_external_data=False).graph.node
     products = {node.output[0] for node in nodes if node.op_type in PRODUCTS}
     rows = [row for row in rows if row["other"] in products]
     paired = len({row["other"] for row in rows})
-    ours = values(model, feed, [row["value"] for row in rows])
+    ours = [dumped[row["value"]] for row in rows]
     theirs = values(floats, feed, [row["other"] for row in rows])
     confirmed = [-10 * np.log10(squared_error(*pair)) for pair in zip(theirs, ours, strict=True)]
     apart = np.abs([row["accumulated"]["snr"] for row in rows] - np.array(confirmed)).max()
@@ -154,7 +160,10 @@ def check(name: str, binary: Path) -> bool:
     print(f"{name}: ranked in {wall:.0f} s, with {user + system:.0f} s of CPU", flush=True)
     found = json.loads(done.stdout)
     with tempfile.TemporaryDirectory() as scratch:
-        is_paired = check_pairs(found["rows"], model, floats, feed)
+        dump, dumped = Path(scratch, "run.etdp"), Path(scratch, "values.npz")
+        call(binary, "run", model, "--input", inputs, "--tap", "all", "--etdump-path", dump)
+        call(binary, "inspect", dump, "--extract", dumped)
+        is_paired = check_pairs(found["rows"], np.load(dumped), floats, feed)
         return check_ranking(name, found["layers"], floats, feed, Path(scratch)) and is_paired
 
 
