@@ -25,6 +25,8 @@ pub(crate) struct Scope<'a> {
     names: HashMap<&'a str, Option<Binding<'a>>>,
     /// The names that its nodes and outputs read.
     read: HashSet<&'a str>,
+    /// Numbers that follow from where a view lies in PyTorch's memory. They have no values.
+    of_layout: HashSet<&'a str>,
     pub depth: usize,
     /// Goes before the names of its values. A branch uses names that its parent has too.
     pub prefix: String,
@@ -34,7 +36,23 @@ impl<'a> Scope<'a> {
     pub fn new(graph: &'a schema::Graph) -> Self {
         let arguments = graph.nodes.iter().flat_map(schema::Node::arguments).chain(&graph.outputs);
         let read = arguments.flat_map(Argument::names).collect();
-        Self { graph, names: HashMap::new(), read, depth: 0, prefix: String::new() }
+        let (names, of_layout, prefix) = Default::default();
+        Self { graph, names, read, of_layout, depth: 0, prefix }
+    }
+
+    /// A view at a position that data gives has an offset in memory, of which the program asserts
+    /// the range. This tells the nodes of such an assertion, which is not checked.
+    fn is_of_layout(&self, node: &schema::Node) -> bool {
+        let mut names = node.arguments().into_iter().flat_map(Argument::names);
+        match node.op() {
+            "aten.sym_storage_offset.default" => names
+                .filter_map(|name| self.graph.tensor_values.get(name))
+                .any(|meta| meta.storage_offset.fixed().is_none()),
+            op if op.starts_with("_operator.") || op == "aten._assert_scalar.default" => {
+                names.any(|name| self.of_layout.contains(name))
+            }
+            _ => false,
+        }
     }
 
     pub fn reads(&self, name: &str) -> bool {
@@ -332,6 +350,11 @@ impl<'a> Reader<'a> {
             Rule::find(exported.op()).ok_or_else(|| unsupported!("the operator is unknown"))?;
         let (emitter, first) = (self.emitter, self.emitter.begin(node.handle));
         let results = self.all_described(&exported.outputs, scope)?;
+        if scope.is_of_layout(exported) {
+            scope.of_layout.extend(results.iter().map(|result| result.name));
+            results.iter().try_for_each(|result| scope.define(result.name, None))?;
+            return self.complete(node, first);
+        }
         let mut args = Vec::new();
         for input in &exported.inputs {
             args.push((input.name.as_str(), self.argument(&input.arg, scope)?));

@@ -193,13 +193,22 @@ fn pieces<'a>(
 
 /// NumPy's split: at the given indices, or into parts of which the first may be longer by 1.
 fn sections(c: Call, axis: usize) -> Result<Value> {
-    let x = c.input()?;
-    if c.has("sections") {
-        let (size, count) = (x.size(axis), c.integer("sections")?);
+    const EITHER: &str = "tensor_indices_or_sections";
+    let (x, results) = (c.input()?, c.results.len() as i64);
+    let listed = c.arg(EITHER).and_then(Arg::value).filter(|list| list.rank > 0);
+    if listed.is_none() && !c.has("indices") {
+        let (size, count) = (x.size(axis), c.integer(c.either("sections", EITHER))?);
+        if count.fixed().is_none() {
+            c.assert_within("the number of sections", count, Some(results), Some(results));
+        }
         let longer = size - size / count * count;
         return pieces(c, axis, (0..).map(|index| size / count + (longer - index).max(0).min(1)));
     }
-    let cuts = [vec![0.into()], c.integers("indices")?, vec![END.into()]].concat();
+    let indices = match listed {
+        Some(list) => (0..results - 1).map(|cut| list.select(0, cut).to_int()).collect(),
+        None => c.integers("indices")?,
+    };
+    let cuts = [vec![0.into()], indices, vec![END.into()]].concat();
     c.all(cuts.windows(2).map(|ends| x.slice(axis, ends[0], ends[1])))
 }
 
