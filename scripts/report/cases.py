@@ -267,6 +267,7 @@ def blocks(report: Report) -> None:
     found = report.open("inspect", folder / "run.etdp", "--debug-output-path", folder / "debug.bin")
     expect(page.locator("#block option")).to_have_count(4)
     expect(page.locator("#block")).to_have_value("3")
+    expect(page.locator("#graph text", has_text="batch_norm")).to_have_count(2)
     for index, block in enumerate(found["blocks"]):
         page.select_option("#block", str(index))
         expect(page.locator("#timeline-note")).to_have_text(f"run {block['first_run']}")

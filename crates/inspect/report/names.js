@@ -58,6 +58,9 @@ function shortener(names) {
       return parts.join("").replaceAll(/…+/g, "…");
     };
     for (const most of [Infinity, 12, 9, 7, 5]) yield cut((needs, at) => Math.max(needs, most, namesNumber(at) ? 6 : 0));
+    // A name of many short words keeps those that follow a telling one.
+    const follows = (at, count) => branches.slice(Math.max(0, at - count), at + 1).some(needed);
+    for (const count of [3, 2]) yield cut((needs, at) => (follows(at, count) ? Math.max(needs, 7) : 0));
     yield cut((needs, at) => (namesNumber(at) ? Math.max(needs, 6) : needs && Math.max(needs, 4)));
     yield cut((needs) => needs);
   }

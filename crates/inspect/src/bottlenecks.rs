@@ -225,6 +225,7 @@ impl<'a> Clues<'a> {
         }
         let declined =
             event.handles.iter().filter_map(|handle| self.declined.get(handle)).flatten();
+        let declined = declined.filter(|declined| self.stayed_apart(declined, event));
         for declined in declined.filter(|_| method.class == Class::Other).unique_by(|d| &d.pass) {
             let Declined { pass, reason, .. } = declined;
             let text = format!("was not fused: the pass {pass} declined, because {reason}");
@@ -233,6 +234,15 @@ impl<'a> Clues<'a> {
         }
         notes.sort_by(|a, b| b.ms.total_cmp(&a.ms));
         notes
+    }
+
+    /// Where one pass declined to fuse a node with those that it reads, a later one may have done so.
+    fn stayed_apart(&self, declined: &Declined, event: &EventSummary) -> bool {
+        let Some(manifest) = &self.block.manifest else { return false };
+        let inputs = manifest.node(declined.handle).into_iter().flat_map(|node| &node.inputs);
+        let mut makers = inputs.filter_map(|&id| manifest.node(manifest.value(id)?.handle?));
+        PATTERNS.contains(&&*declined.pass)
+            || makers.any(|maker| maker.op != "Constant" && !event.handles.contains(&maker.handle))
     }
 
     fn subnormals(&self, event: &EventSummary, method: &Method) -> Option<String> {

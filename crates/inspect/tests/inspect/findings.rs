@@ -8,9 +8,10 @@ use crate::faults::*;
 
 const SIZE: usize = 64;
 
-/// A run on square matrices in which each kernel takes `ns`, after a pause of `pause_ns`.
+/// A run on square matrices in which `clock` gives, by a kernel's name, its nanoseconds and those
+/// of the pause before it.
 fn timed(
-    [ns, pause_ns]: [u64; 2],
+    clock: fn(&str) -> [u64; 2],
     options: Options,
     body: impl FnOnce(&mut GraphBuilder, [Value; 2]) -> Value,
 ) -> Block {
@@ -21,14 +22,15 @@ fn timed(
     let (x, mut tracer) = (noise(&[SIZE, SIZE], 0), Tracer::new(Level::Timings));
     model.run_with(&[("x", &x), ("v", &x)], Run::traced(&mut tracer)).unwrap();
 
-    let (mut dump, mut clock) = (tracer.into_dump().unwrap(), 0);
+    let (mut dump, mut now) = (tracer.into_dump().unwrap(), 0);
     for event in &mut dump.runs_mut()[0].events {
+        let [ns, pause_ns] = clock(&event.name);
         let span = event.span.as_mut().unwrap();
         (span.start_ns, span.duration_ns) = match event.instruction {
-            Some(_) => (clock + pause_ns, ns),
-            None => (0, clock),
+            Some(_) => (now + pause_ns, ns),
+            None => (0, now),
         };
-        clock = span.start_ns + span.duration_ns;
+        now = span.start_ns + span.duration_ns;
     }
     Inspector::from(dump).timings().unwrap().blocks.remove(0)
 }
@@ -37,7 +39,7 @@ fn timed(
 const SLOW: [u64; 2] = [1_000_000_000, 0];
 
 fn slow(body: impl FnOnce(&mut GraphBuilder, [Value; 2]) -> Value) -> Block {
-    timed(SLOW, options(&[]), body)
+    timed(|_| SLOW, options(&[]), body)
 }
 
 fn product(graph: &mut GraphBuilder, [x, _]: [Value; 2]) -> Value {
@@ -71,7 +73,7 @@ fn a_kernel_far_below_both_limits_is_told_with_its_work() {
 
 #[test]
 fn a_kernel_at_a_limit_is_no_finding() {
-    assert!(timed([1, 0], options(&[]), product).findings.is_empty());
+    assert!(timed(|_| [1, 0], options(&[]), product).findings.is_empty());
 }
 
 #[test]
@@ -112,21 +114,34 @@ fn subnormal_weights_are_told_unless_they_are_flushed() {
         graph.op("MatMul", [x, weights])
     };
     let unflushed = options(&[]).passes("-flush-subnormals".parse().unwrap());
-    first(&timed(SLOW, unflushed, body), Cause::Subnormals, "50.0% of its weights");
+    first(&timed(|_| SLOW, unflushed, body), Cause::Subnormals, "50.0% of its weights");
     first(&slow(body), Cause::BelowLimits, "MatMul");
 }
 
 #[test]
 fn a_fusion_that_was_declined_is_told_with_its_reason() {
-    let block = slow(|graph, [x, _]| {
+    let clock: fn(&str) -> _ = |name| if name.contains("softmax") { SLOW } else { [1, 0] };
+    let block = timed(clock, options(&[]), |graph, [x, _]| {
         let [keys, values] = [1, 2].map(|seed| graph.constant(noise(&[SIZE, SIZE], seed)));
         let scores = graph.op("MatMul", [x, keys]);
         let weights = graph.node("Softmax", [scores]).attribute("axis", 0).output();
         graph.op("MatMul", [weights, values])
     });
-    let declined = block.findings.iter().find(|found| found.cause == Cause::DeclinedFusion);
     let reason = "attention declined, because the softmax is not over the keys";
-    assert!(declined.unwrap().text.contains(reason), "{declined:?}");
+    first(&block, Cause::DeclinedFusion, reason);
+}
+
+#[test]
+fn a_fusion_that_a_later_pass_made_is_not_called_declined() {
+    let block = slow(|graph, [x, _]| {
+        let rows = graph.constant(Tensor::vector(vec![1i64]));
+        let mean = graph.op("ReduceMean", [x, rows]);
+        let root = graph.op("Sqrt", [mean]);
+        graph.op("Div", [x, root])
+    });
+    assert_eq!(block.events.iter().filter(|event| event.role == Role::Kernel).count(), 1);
+    let mut notes = block.events.iter().flat_map(|event| &event.notes);
+    assert!(!notes.any(|note| note.contains("not fused")), "{:?}", block.events);
 }
 
 #[test]
@@ -141,7 +156,7 @@ fn the_time_between_kernels_is_told_and_all_adds_up() {
         let count = graph.constant(Tensor::scalar(10i64));
         graph.node("Loop", [Some(count), None, Some(x)]).attribute("body", body).output()
     };
-    let paused = [1_000, 1_000_000];
+    let paused: fn(&str) -> _ = |_| [1_000, 1_000_000];
     let looped = timed(paused, options(&[]), trips);
     assert_eq!(first(&looped, Cause::ControlFlow, "Loop").role, Role::Between);
     assert!((looped.kernels_ms.unwrap() + looped.between_ms - looped.p50_ms).abs() < 1e-9);
