@@ -56,7 +56,7 @@ def is_named(binary: Path, cause: str, scratch: Path) -> tuple[bool, str]:
     model.graph.initializer.append(numpy_helper.from_array(weights, "w"))
     onnx.save(model, scratch / "model.onnx")
     findings = profile(binary, scratch, scratch / "model.onnx", "--runs", RUNS)["findings"]
-    first = findings[0] if findings else {"cause": None, "text": "no finding"}
+    first = findings[0] if findings else {"cause": "", "text": "no finding"}
     return first["cause"] == cause, first["text"]
 
 
