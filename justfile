@@ -149,6 +149,14 @@ wheel:
 libraries *programs: wheel
     scripts/libraries/run target/wheel/*.whl {{ programs }}
 
+# Run the tests and ONNX's operator tests for aarch64 under QEMU, or only `cargo test ARGS`
+arm *args:
+    scripts/platforms/arm {{ args }}
+
+# Type-check the workspace and its tests for macOS and Windows
+check-platforms:
+    scripts/platforms/check
+
 _release:
     cargo build --release
 

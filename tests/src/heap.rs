@@ -7,15 +7,31 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::ptr::null_mut;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use pellucid::Tensor;
 
-/// A multiple of every page size.
-const PAGE: usize = 1 << 16;
-/// Addresses for guarded buffers. None is used twice, so a use after free faults too.
-const ARENA: usize = 1 << 44;
+#[cfg(unix)]
+mod arena;
+
+/// Without `mmap`, buffers have no guard pages.
+#[cfg(not(unix))]
+mod arena {
+    use super::{GlobalAlloc, Layout, Side, System};
+
+    pub fn reserve() {}
+
+    pub fn contains(_: *mut u8) -> bool {
+        false
+    }
+
+    pub fn allocate(layout: Layout, _: Side) -> Option<*mut u8> {
+        // SAFETY: only the global allocator calls this, and never for no bytes.
+        Some(unsafe { System.alloc_zeroed(layout) })
+    }
+
+    pub unsafe fn free(_: *mut u8, _: Layout) {}
+}
 
 /// The end of a buffer that touches an inaccessible page.
 #[derive(Clone, Copy, Debug)]
@@ -30,18 +46,11 @@ thread_local! {
     static LARGEST: Cell<usize> = const { Cell::new(0) };
 }
 static LIVE: AtomicUsize = AtomicUsize::new(0);
-static ARENA_START: OnceLock<usize> = OnceLock::new();
-static ARENA_USED: AtomicUsize = AtomicUsize::new(PAGE);
 
 /// Guards the buffers that `work` allocates: all that are zeroed or aligned to a cache line, which
 /// takes in a run's tensors, its scratch and packed weights.
 pub fn guarded<T>(side: Side, work: impl FnOnce() -> T) -> T {
-    ARENA_START.get_or_init(|| {
-        // SAFETY: this makes a new mapping.
-        let start = unsafe { inaccessible(null_mut(), ARENA + PAGE, 0) };
-        assert_ne!(start, libc::MAP_FAILED, "no addresses for guard pages");
-        (start as usize).next_multiple_of(PAGE)
-    });
+    arena::reserve();
     let exact = || pellucid_runtime::with_exact_buffers(work);
     with(&SIDE, Some(side), exact)
 }
@@ -85,32 +94,6 @@ fn with<S: Copy, T>(setting: Setting<S>, value: S, work: impl FnOnce() -> T) -> 
     work()
 }
 
-/// # Safety
-/// With `MAP_FIXED`, nothing uses these pages.
-unsafe fn inaccessible(start: *mut u8, len: usize, flags: i32) -> *mut libc::c_void {
-    let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANON | libc::MAP_NORESERVE;
-    // SAFETY: the caller's promise.
-    unsafe { libc::mmap(start.cast(), len, libc::PROT_NONE, flags, -1, 0) }
-}
-
-fn in_arena(pointer: *mut u8) -> bool {
-    ARENA_START.get().is_some_and(|&start| (start..start + ARENA).contains(&(pointer as usize)))
-}
-
-fn between_guards(layout: Layout, side: Side) -> Option<*mut u8> {
-    let len = layout.size().next_multiple_of(PAGE);
-    let offset = ARENA_USED.fetch_add(len.min(ARENA) + PAGE, Relaxed);
-    let start = (offset + len < ARENA).then_some(ARENA_START.get()? + offset)?;
-    // SAFETY: these pages of the arena were just claimed.
-    let failed =
-        unsafe { libc::mprotect(start as _, len, libc::PROT_READ | libc::PROT_WRITE) } != 0;
-    let spare = match side {
-        Side::Front => 0,
-        Side::Back => (len - layout.size()) / layout.align() * layout.align(),
-    };
-    (!failed).then_some((start + spare) as *mut u8)
-}
-
 fn counted(bytes: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
     LARGEST.set(LARGEST.get().max(bytes));
     let pointer = if bytes > CEILING.get() { null_mut() } else { allocate() };
@@ -126,11 +109,11 @@ struct Heap;
 static HEAP: Heap = Heap;
 
 // SAFETY: memory is the system allocator's, or fresh zeroed pages of the arena that are aligned as
-// asked; `in_arena` tells which.
+// asked; `arena::contains` tells which.
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         counted(layout.size(), || match SIDE.get().filter(|_| layout.align() >= 64) {
-            Some(side) => between_guards(layout, side).unwrap_or(null_mut()),
+            Some(side) => arena::allocate(layout, side).unwrap_or(null_mut()),
             // SAFETY: the caller's promise.
             None => unsafe { System.alloc(layout) },
         })
@@ -138,7 +121,7 @@ unsafe impl GlobalAlloc for Heap {
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         counted(layout.size(), || match SIDE.get() {
-            Some(side) => between_guards(layout, side).unwrap_or(null_mut()),
+            Some(side) => arena::allocate(layout, side).unwrap_or(null_mut()),
             // SAFETY: the caller's promise.
             None => unsafe { System.alloc_zeroed(layout) },
         })
@@ -146,11 +129,10 @@ unsafe impl GlobalAlloc for Heap {
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         LIVE.fetch_sub(layout.size(), Relaxed);
-        let (page, len) = (pointer.map_addr(|at| at / PAGE * PAGE), layout.size());
-        // SAFETY: the caller's promise, and a guarded buffer has its pages to itself.
+        // SAFETY: the caller's promise.
         unsafe {
-            match in_arena(pointer) {
-                true => drop(inaccessible(page, len.next_multiple_of(PAGE), libc::MAP_FIXED)),
+            match arena::contains(pointer) {
+                true => arena::free(pointer, layout),
                 false => System.dealloc(pointer, layout),
             }
         }
@@ -159,7 +141,7 @@ unsafe impl GlobalAlloc for Heap {
     unsafe fn realloc(&self, old: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller's promise; a move copies what both blocks have room for.
         unsafe {
-            if !in_arena(old) {
+            if !arena::contains(old) {
                 let new = counted(size, || System.realloc(old, layout, size));
                 LIVE.fetch_sub(if new.is_null() { 0 } else { layout.size() }, Relaxed);
                 return new;

@@ -59,6 +59,7 @@ pub fn caught<T>(test: impl FnOnce() -> Result<T, String>) -> Result<T, String> 
 
 #[allow(unsafe_code)]
 fn watch() {
+    #[cfg(unix)]
     for signal in [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT] {
         // SAFETY: zeros are a valid action, and the handler has the signature for these flags.
         unsafe {
@@ -78,6 +79,7 @@ fn watch() {
 }
 
 /// The signal comes again when this returns, and then ends the process.
+#[cfg(unix)]
 extern "C" fn last_words(signal: i32) {
     for (name, (seed, _)) in RUNNING.try_lock().iter().flat_map(|running| running.iter()) {
         say(format_args!("signal {signal} while {name} is at SEED={seed} COUNT=1"));

@@ -5,7 +5,7 @@
 //! packed once beforehand. Transcendental functions are offered on [`strip`]s of elements.
 //!
 //! Each kernel is written once, over a private `Vector` trait that every [`Isa`] implements.
-//! `cargo test` checks every instruction set that the CPU has, `test-neon.sh` checks NEON under
+//! `cargo test` checks every instruction set that the CPU has, `just arm` checks NEON under
 //! emulation, and `cargo bench` times single kernels.
 
 #![allow(unsafe_code)]

@@ -49,7 +49,9 @@ impl Builder {
         let mut node = Node::new(Handle(0), op, self.opset, &[], outputs);
         node.inputs.extend(inputs);
         while node.inputs.pop_if(|input| input.is_none()).is_some() {}
-        self.model.graph.nodes.push_mut(node)
+        let position = self.model.graph.nodes.len();
+        self.model.graph.nodes.push(node);
+        &mut self.model.graph.nodes[position]
     }
 
     /// Takes the open graph's nodes, as the expansion of the node with this handle.

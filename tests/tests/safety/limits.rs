@@ -112,6 +112,7 @@ fn a_zip_file_is_refused_before_it_expands() {
     assert_past("zip_expansion", Graph::load_with(program, &limits));
 }
 
+#[cfg(unix)]
 #[test]
 fn a_model_is_read_once_so_it_may_be_a_pipe() {
     let (reader, mut writer) = std::io::pipe().unwrap();

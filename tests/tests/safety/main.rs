@@ -2,9 +2,11 @@
 
 mod depth;
 mod dumps;
+#[cfg(unix)]
 mod external;
 mod fuzz;
 mod graphs;
+#[cfg(unix)]
 mod guards;
 mod limits;
 mod load;

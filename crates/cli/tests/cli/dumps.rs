@@ -1,7 +1,9 @@
 //! The dump flags of `run`, and `--check-nan`.
 
 use std::fs;
+#[cfg(unix)]
 use std::process::{Command, Stdio};
+#[cfg(target_os = "linux")]
 use std::time::Duration;
 
 use pellucid::dump::Dump;

@@ -26,6 +26,7 @@ pub(super) enum Multiplier {
     /// A fused dot product of quads.
     Dots,
     /// AMX.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     Tiles,
 }
 
