@@ -14,12 +14,21 @@ use crate::pairs::{AddKeyValuePair, Pairs};
 use crate::status::{Result, Status, invalid};
 use crate::value::Value;
 
-/// Switches that would change results, or have a file written. All other keys are hints.
-const REFUSED_SWITCHES: [&CStr; 4] = [
-    c"session.set_denormal_as_zero",
-    c"optimization.enable_gelu_approximation",
-    c"mlas.enable_gemm_fastmath_arm64_bfloat16",
-    c"ep.context_enable",
+/// Settings that would change results or files, with the values that do not. The rest are hints.
+const REFUSED_SETTINGS: &[(&CStr, &[&CStr])] = &[
+    (c"ep.context_enable", &[c"0"]),
+    (c"mlas.enable_gemm_fastmath_arm64_bfloat16", &[c"0"]),
+    (c"mlas.qnbit.force_fp32", &[c"0"]),
+    (c"mlas.use_lut_gemm", &[c"0"]),
+    (c"optimization.enable_cast_chain_elimination", &[c"0"]),
+    (c"optimization.enable_gelu_approximation", &[c"0"]),
+    (c"session.disable_cpu_ep_fallback", &[c"0"]),
+    (c"session.disable_quant_qdq", &[c"0"]),
+    (c"session.enable_dq_matmulnbits_fusion", &[c"0"]),
+    (c"session.enable_quant_qdq_cleanup", &[c"0"]),
+    (c"session.model_external_initializers_file_folder_path", &[c""]),
+    (c"session.qdq_matmulnbits_accuracy_level", &[c"0", c"1"]),
+    (c"session.set_denormal_as_zero", &[c"0"]),
 ];
 
 #[derive(Clone, Default)]
@@ -108,8 +117,8 @@ pub fn SessionOptionsSetLoadCancellationFlag(options: &SessionOptions, cancel: b
 }
 
 pub fn AddSessionConfigEntry(options: &mut SessionOptions, key: &CStr, value: &CStr) -> Result {
-    if REFUSED_SWITCHES.contains(&key) && value != c"0" {
-        return Err(Status::unimplemented(&format!("the setting {key:?}")));
+    if REFUSED_SETTINGS.iter().any(|(name, harmless)| *name == key && !harmless.contains(&value)) {
+        return Err(Status::unimplemented(&format!("{value:?} for the setting {key:?}")));
     }
     AddKeyValuePair(&mut options.config, key, value)
 }
