@@ -49,7 +49,7 @@ class Samples(quantization.CalibrationDataReader):
 
 def static(floats: Path, path: Path, feed: Feed, excluded: list[str]) -> None:
     quantization.quantize_static(
-        floats,
+        onnx.load(floats),
         path,
         Samples(feed),
         per_channel=True,
@@ -62,12 +62,12 @@ def static(floats: Path, path: Path, feed: Feed, excluded: list[str]) -> None:
 
 def dynamic(floats: Path, path: Path, _: Feed, excluded: list[str]) -> None:
     quantization.quantize_dynamic(
-        floats,
+        onnx.load(floats),
         path,
         per_channel=True,
         reduce_range=True,
         nodes_to_exclude=excluded,
-        extra_options={"WeightSymmetric": True},
+        extra_options={"ActivationSymmetric": True},
     )
 
 
