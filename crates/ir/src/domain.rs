@@ -30,6 +30,7 @@ impl Domain {
             Op::MatMul { .. } if node.ty.dtype != DType::F32 => return None,
             Op::MatMul { .. }
             | Op::Quantize
+            | Op::Lookup { .. }
             | Op::IntMatMul
             | Op::Conv(_)
             | Op::IntConv(..)

@@ -143,6 +143,11 @@ fn infer(op: &Op, operands: &[&Type], checks: &mut Vec<Check>) -> Inferred<Type>
             )?;
             Type::new(zero.dtype, x.shape.clone())
         }
+        (&Op::Lookup { image }, [x, table]) => {
+            need(is_byte(x) && x.rank() > 0 && (!image || x.rank() == 4), "8-bit data")?;
+            need(is_byte(table) && table.shape == [Dim::from(256)], "a table of 256 bytes")?;
+            Type::new(table.dtype, x.shape.clone())
+        }
         (Op::IntMatMul, [a, a_zero, b, b_zero]) => {
             let bytes = is_byte(a) && is_byte(b);
             let zeros = **a_zero == Type::scalar(a.dtype) && b_zero.dtype == b.dtype;

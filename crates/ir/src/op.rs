@@ -81,6 +81,11 @@ pub enum Op {
     /// `(x, scale: scalar, zero: u8 or i8 scalar)`: `round(x / scale) + zero` in f32, cast to the
     /// zero point's dtype.
     Quantize,
+    /// `(x, table [256])`, each u8 or i8: the entry at the byte of each element. An `image` has
+    /// four axes, and is best read and written with its channels last.
+    Lookup {
+        image: bool,
+    },
     /// `(a [.., m, k], a_zero: scalar, b [k, n], b_zero: scalar or [n])`, each u8 or i8, to i32.
     IntMatMul,
     /// `(x [n, c, h, w], weights [o, c / groups, kh, kw], optional bias [o])`, in f32.

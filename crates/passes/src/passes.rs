@@ -23,6 +23,7 @@ mod in_place;
 mod integer_products;
 mod kernels;
 mod layer_norm;
+mod lookups;
 mod loop_invariants;
 mod narrow_weights;
 mod plain_mean;
@@ -76,6 +77,7 @@ pub(crate) const CHOOSE: &[Pass] = &[
     pools::PASS,
     integer_products::PASS,
     dynamic_products::PASS,
+    lookups::PASS,
     requantize::PASS,
     quantizers::PASS,
     few_channels::PASS,

@@ -58,7 +58,20 @@ pub fn transposed(graph: &Graph, id: NodeId) -> Outcome<(NodeId, &[usize])> {
 
 /// Whether its microkernel reads and writes images with their channels last.
 pub fn takes_images(op: &Op) -> bool {
-    matches!(op, Op::Conv(_) | Op::IntConv(..) | Op::IntAdd { .. } | Op::Pool(_))
+    matches!(
+        op,
+        Op::Conv(_)
+            | Op::IntConv(..)
+            | Op::IntAdd { .. }
+            | Op::Pool(_)
+            | Op::Lookup { image: true }
+    )
+}
+
+/// Whether it likely lies with its channels last, once the layouts are chosen.
+pub fn is_from_images(graph: &Graph, id: NodeId) -> bool {
+    let gives_image = |op: &Op| takes_images(op) || matches!(op, Op::Concat(_));
+    upstream(graph, id).into_iter().any(|id| gives_image(&graph[id].op))
 }
 
 /// A convolution for which no algorithm has been chosen, and its shape as the microkernels see it.

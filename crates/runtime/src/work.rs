@@ -110,7 +110,7 @@ impl AtSizes<'_> {
             Op::Reduce(..) | Op::Mean(_) => return self.elements(node.inputs[0]),
             Op::Map(Func::Math(_) | Func::Pow) | Op::Softmax(_) => ROUTINE,
             Op::Normalize { .. } | Op::Quantize | Op::IntAdd { .. } => 5.0,
-            Op::Map(_) => 1.0,
+            Op::Map(_) | Op::Lookup { .. } => 1.0,
             _ => return Some(0.0),
         };
         Some(for_each_result * self.elements(id)?)

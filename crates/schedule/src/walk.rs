@@ -122,6 +122,7 @@ fn alone(builder: &mut Builder, values: &mut Values<'_>, id: NodeId) -> Result<(
         | Op::Softmax(_)
         | Op::Normalize { .. }
         | Op::Quantize
+        | Op::Lookup { .. }
         | Op::IntMatMul
         | Op::IntConv(..)
         | Op::IntAdd { .. }

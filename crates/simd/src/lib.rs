@@ -41,7 +41,7 @@ pub use conv::{
     Conv, ConvAlgorithm, ConvOperands, ConvShape, PackedConv, winograd_line_tile, winograd_tile,
 };
 pub use integer::{
-    IntAdd, IntConv, IntConvOperands, IntInput, IntMatMul, IntMatrix, IntOutput, Levels,
+    IntAdd, IntConv, IntConvOperands, IntInput, IntMatMul, IntMatrix, IntOutput, Levels, Lookup,
     PackedIntConv, PackedIntMatrix, Quantize, Scaling,
 };
 pub use isa::{Isa, UnknownIsa};

@@ -6,7 +6,7 @@ use super::case::Id;
 use super::draw::{Draw, Recipe, step};
 use super::layers::{Window, affordable, image};
 
-pub const RECIPES: &[Recipe] = &[conv, conv, conv, conv_operator, matmul];
+pub const RECIPES: &[Recipe] = &[conv, conv, conv, conv_operator, matmul, activation];
 
 /// The levels of a tensor or of weights, their scales and their zero points.
 type Quantized = [Id; 3];
@@ -77,6 +77,9 @@ fn conv(d: &mut Draw, x: Id) -> Option<Id> {
     }
     let mut levels = quantize(d, y)?;
     if d.dice.flag() {
+        levels = activated(d, levels)?;
+    }
+    if d.dice.flag() {
         let (Window { kernel, strides, pads, .. }, y) =
             (Window::draw(d, d.tensor(y).shape().len() - 2), dequantize(d, levels, 1)?);
         let pooled = step!(d, "MaxPool"(y) kernel_shape = kernel, strides = strides, pads = pads)?;
@@ -90,6 +93,33 @@ fn conv(d: &mut Draw, x: Id) -> Option<Id> {
         levels = quantize(d, sum)?;
     }
     dequantize(d, levels, 1)
+}
+
+/// A function of the levels, perhaps as a gate on them, and perhaps joined to them.
+fn activated(d: &mut Draw, x: Quantized) -> Option<Quantized> {
+    let x = dequantize(d, x, 0)?;
+    let y = match d.dice.range(0..=2) {
+        0 => step!(d, "Sigmoid"(x))?,
+        1 => step!(d, "Tanh"(x))?,
+        _ => step!(d, "HardSwish"(x))?,
+    };
+    let mut levels = quantize(d, y)?;
+    if d.dice.flag() {
+        let gated = step!(d, "Mul"(x, dequantize(d, levels, 0)?))?;
+        levels = quantize(d, gated)?;
+    }
+    if d.dice.flag() {
+        let axis = i64::from(d.tensor(x).shape().len() > 1);
+        let both = step!(d, "Concat"(x, dequantize(d, levels, 0)?) axis = axis)?;
+        levels = quantize(d, both)?;
+    }
+    Some(levels)
+}
+
+fn activation(d: &mut Draw, x: Id) -> Option<Id> {
+    let x = quantize(d, x)?;
+    let y = activated(d, x)?;
+    dequantize(d, y, 0)
 }
 
 fn conv_operator(d: &mut Draw, x: Id) -> Option<Id> {

@@ -25,8 +25,8 @@ pub enum EvalError {
 type Result<T> = std::result::Result<T, EvalError>;
 
 /// The value of a node of type `ty`, which [`Op::infer`] gave for these operands. It is `None`
-/// where that depends on a symbol, and for operations on images, attention, trees, `Quantize`, `Splice`, `Host` and
-/// control flow.
+/// where that depends on a symbol, and for operations on images, attention, trees, `Quantize`,
+/// `Lookup`, `Splice`, `Host` and control flow.
 ///
 /// It allocates a small multiple of the operands' and the result's sizes, which the caller bounds.
 pub fn evaluate(op: &Op, operands: &[&Tensor], ty: &Type) -> Result<Option<Tensor>> {
@@ -38,6 +38,7 @@ pub fn evaluate(op: &Op, operands: &[&Tensor], ty: &Type) -> Result<Option<Tenso
         (Op::Constant(tensor), _) => tensor.clone(),
         (Op::Input(_) | Op::Conv(_) | Op::Pool(_) | Op::Attention { .. } | Op::Measure(_), _)
         | (Op::Quantize | Op::IntConv(..) | Op::IntAdd { .. } | Op::Descend { .. }, _)
+        | (Op::Lookup { .. }, _)
         | (Op::Splice { .. } | Op::Host(_) | Op::If(_) | Op::Loop(_) | Op::Result(_), _) => {
             return Ok(None);
         }

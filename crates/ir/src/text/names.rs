@@ -75,6 +75,7 @@ impl Op {
             Self::Normalize { .. } => "normalize",
             Self::MatMul { .. } => "matmul",
             Self::Quantize => "quantize",
+            Self::Lookup { .. } => "lookup",
             Self::IntMatMul => "int_matmul",
             Self::Descend { .. } => "descend",
             Self::IntConv(..) => "int_conv",

@@ -128,6 +128,7 @@ fn op(s: &mut Scanner, kind: &str, declared: Option<&Type>) -> Parsed<Op> {
             },
         },
         "quantize" => Op::Quantize,
+        "lookup" => Op::Lookup { image: s.eat("image") },
         "int_matmul" => Op::IntMatMul,
         "conv" => Op::Conv(Box::new(conv(s)?)),
         "int_conv" => Op::IntConv(Box::new(conv(s)?), s.after("levels", levels)?),

@@ -101,6 +101,7 @@ fn write_parameters(f: &mut Formatter<'_>, op: &Op) -> fmt::Result {
         }
         Op::Update(update) => write_parameters(f, &update.copying()),
         Op::Splice { axis, length } => write!(f, " {axis} to {length}"),
+        Op::Lookup { image } => f.write_str(if *image { " image" } else { "" }),
         Op::Iota(len) => write!(f, " {len}"),
         Op::Map(func) => func.target().map_or(Ok(()), |dtype| write!(f, " {dtype}")),
         Op::Transpose(permutation) => write!(f, " {}", list(permutation)),

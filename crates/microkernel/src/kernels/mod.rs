@@ -6,6 +6,7 @@ mod conv;
 mod int_add;
 mod int_conv;
 mod int_matmul;
+mod lookup;
 mod matmul;
 mod pool;
 mod quantize;
@@ -25,6 +26,7 @@ const MICROKERNELS: &[Offer] = &[
     offer::<int_conv::IntConv>,
     offer::<int_add::IntAdd>,
     offer::<quantize::Quantize>,
+    offer::<lookup::Lookup>,
     offer::<pool::Pool>,
     offer::<attention::Attention>,
     offer::<trees::Trees>,

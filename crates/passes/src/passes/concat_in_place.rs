@@ -32,7 +32,7 @@ fn rule(graph: &Graph, id: NodeId) -> Outcome {
 
     let takes_gaps = |reader: NodeId| match graph[reader].op {
         Op::Map(_) | Op::Concat(_) | Op::Slice(_) => true,
-        Op::Conv(_) | Op::Pool(_) => axis == 1,
+        Op::Conv(_) | Op::Pool(_) | Op::Lookup { image: true } => axis == 1,
         _ => false,
     };
     require(graph.consumers(id).all(takes_gaps), "another reader may need it without gaps")?;

@@ -4,7 +4,7 @@ use pellucid_tensor::{DType, Dim};
 use crate::Declined::NoMatch;
 use crate::constants::splat;
 use crate::pass::{only_if, require};
-use crate::pattern::{takes_images, upstream};
+use crate::pattern::is_from_images;
 use crate::{Draft, Outcome, Pass};
 
 pub const PASS: Pass = Pass::new(
@@ -52,9 +52,7 @@ fn rule(graph: &Graph, id: NodeId) -> Outcome {
     }
 
     let mut shape = graph[x].ty.shape.clone();
-    let convolves =
-        |id: NodeId| takes_images(&graph[id].op) || matches!(graph[id].op, Op::Concat(_));
-    require(upstream(graph, x).into_iter().any(convolves), "its image is not channels-last")?;
+    require(is_from_images(graph, x), "its image is not channels-last")?;
     require(shape[1].as_usize() >= Some(FEWEST_CHANNELS), "it has few channels")?;
     let taps = pool.windows[0].size.saturating_mul(pool.windows[1].size);
     require(taps <= MOST_TAPS, "its window is large")?;

@@ -125,6 +125,15 @@ fn quantize(isa: Isa, shape: [usize; 2]) -> Runner {
     })
 }
 
+fn lookup(isa: Isa, shape: [usize; 2]) -> Runner {
+    let [mut x, mut out, mut scratch] = [shape[0] * shape[1]; 3].map(Data::new);
+    let table = std::array::from_fn(|byte| (byte * 7) as u8);
+    Box::new(move || {
+        let matrices = [(x.ptr(), shape[1]), (out.ptr(), shape[1])];
+        run(&Lookup::new(isa, &table, matrices, shape, 1), &mut scratch)
+    })
+}
+
 /// Full trees of depth 6 over 32 columns.
 fn trees(_: Isa, samples: usize, trees: usize) -> Runner {
     let fork = |at: usize| {
@@ -381,6 +390,7 @@ pub fn all() -> Vec<Case> {
     for size in [[3136, 256], [49, 2048]] {
         case!("int_add/{size:?}", int_add(size));
         case!("quantize/{size:?}", quantize(size));
+        case!("lookup/{size:?}", lookup(size));
     }
     for [samples, count] in [[1, 200], [1000, 200]] {
         case!("trees/{samples}x{count}", trees(samples, count));

@@ -12,6 +12,7 @@ mod add;
 pub(crate) mod amx;
 mod conv;
 mod depthwise;
+mod lookup;
 mod matmul;
 mod operands;
 mod pack;
@@ -23,6 +24,7 @@ mod tile;
 
 pub use add::IntAdd;
 pub use conv::{IntConv, IntConvOperands, PackedIntConv};
+pub use lookup::Lookup;
 pub use matmul::IntMatMul;
 pub use operands::{IntInput, IntOutput, Levels, Scaling};
 pub use pack::{IntMatrix, PackedIntMatrix};

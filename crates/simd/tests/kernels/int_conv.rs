@@ -216,3 +216,24 @@ fn floats_become_levels_as_a_cast_makes_them() {
         }
     }
 }
+
+#[test]
+fn bytes_are_looked_up_within_their_rows() {
+    let mut random = Random(15);
+    for _ in 0..60 {
+        let shape @ [rows, cols] = [random.pick(&[1, 7, 900]), random.pick(&[1, 16, 64, 131])];
+        let [from, to] = [(); 2].map(|()| cols + random.pick(&[0, 0, 5]));
+        let table = std::array::from_fn(|_| random.below(256) as u8);
+        let bytes: Vec<_> =
+            (0..(rows - 1) * from + cols).map(|_| random.below(256) as u8).collect();
+        let expected = bytes.chunks(from).flat_map(|row| &row[..cols]);
+        let expected: Vec<_> = expected.map(|&byte| table[usize::from(byte)]).collect();
+        for (isa, (threads, place)) in isas().flat_map(|isa| RUNS.map(|run| (isa, run))) {
+            let len = (rows - 1) * to + cols;
+            let (x, out) = (Guarded::new(&bytes, place), Guarded::new(&vec![7; len], place));
+            let job = Lookup::new(isa, &table, [(x.ptr, from), (out.ptr, to)], shape, threads);
+            assert!(run(&job, shape, |row, col| out.get(row * to + col)) == expected, "{isa}");
+            assert!((0..len).all(|at| at % to < cols || out.get(at) == 7), "a gap is written");
+        }
+    }
+}
