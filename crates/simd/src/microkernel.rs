@@ -12,12 +12,18 @@ use crate::width::Stored;
 /// The rows of a full register tile.
 pub(crate) const TILE_ROWS: usize = 6;
 
-/// The rows of the taller tile that AVX-512 has registers for, and which reads fewer weights for
-/// each multiply-add. Twelve are slower: their pointers do not fit the general registers.
+/// The rows of a tile of one panel on AVX-512. Twelve are slower: their pointers do not fit the
+/// general registers.
 const TALL_ROWS: usize = 8;
 
-const fn has_tall_tiles<V: Vector>() -> bool {
-    V::LANES > 8
+/// The panels of the widest tile. With AVX-512's registers it has two, for the fewest loads in
+/// each multiply-add: that is a seventh faster than the tall tile.
+pub(crate) const fn tile_panels<V: Vector>() -> usize {
+    if V::LANES > 8 { 2 } else { 1 }
+}
+
+const fn tile_rows<V: Vector>(vectors: usize) -> usize {
+    if V::LANES > 8 && vectors == 2 { TALL_ROWS } else { TILE_ROWS }
 }
 
 /// The least and the greatest value to store, neither of them NaN. A NaN result stays one.
@@ -45,21 +51,48 @@ pub(crate) struct Stack {
     pub bounds: Bounds,
     /// The columns of `c` in the last vector. Those of `b` are all read.
     pub last_lanes: usize,
-    /// What to prefetch meanwhile, and the bytes between prefetches; see [`Stack::look_ahead`].
-    pub ahead: *const u8,
-    pub ahead_step: usize,
+    pub ahead: Ahead,
+}
+
+/// What to prefetch while multiplying.
+#[derive(Clone, Copy)]
+pub(crate) struct Ahead {
+    ptr: *const u8,
+    /// The bytes between prefetches.
+    step: usize,
+    panel_stride: isize,
+}
+
+impl Ahead {
+    /// Stays at what is in the cache anyway.
+    #[inline(always)]
+    pub fn idle(ptr: *const u8) -> Ahead {
+        Ahead { ptr, step: 0, panel_stride: 0 }
+    }
+
+    /// Spreads the prefetching of `next` over the tiles of `rows` by `cols`.
+    #[inline(always)]
+    pub fn of<V: Vector>(next: Panels, rows: usize, cols: usize) -> Ahead {
+        let vectors = cols.div_ceil(V::LANES);
+        let prefetches = prefetches::<V>(vectors) * rows.div_ceil(tile_rows::<V>(vectors));
+        let step = (4 * next.row_stride as usize).div_ceil(prefetches);
+        Ahead { ptr: next.ptr, step, panel_stride: next.panel_stride }
+    }
+
+    /// The share of four steps of the depth.
+    #[inline(always)]
+    fn fetch<V: Vector>(&mut self, vectors: usize) {
+        for _ in 0..prefetches::<V>(vectors) {
+            prefetch(self.ptr);
+            if vectors == 4 {
+                prefetch(self.ptr.wrapping_offset(self.panel_stride));
+            }
+            self.ptr = self.ptr.wrapping_add(self.step);
+        }
+    }
 }
 
 impl Stack {
-    /// Spreads the prefetching of the panel `next` over the tiles of `rows`.
-    #[inline(always)]
-    pub fn look_ahead<V: Vector>(&mut self, next: Panels, rows: usize) {
-        let height = if has_tall_tiles::<V>() { TALL_ROWS } else { TILE_ROWS };
-        let prefetches = prefetches::<V>() * rows.div_ceil(height);
-        self.ahead = next.ptr;
-        self.ahead_step = (4 * next.row_stride as usize).div_ceil(prefetches);
-    }
-
     /// Does `rows` rows of `VECTORS` vectors, in tiles of about equal height.
     ///
     /// # Safety
@@ -68,7 +101,7 @@ impl Stack {
     #[inline(always)]
     pub unsafe fn rows<V: Vector, W: Stored, const VECTORS: usize>(&mut self, mut rows: usize) {
         // A tile of under four rows waits on its own sums, so borrow from the last full one.
-        if const { has_tall_tiles::<V>() && VECTORS == 2 } {
+        if const { tile_rows::<V>(VECTORS) == TALL_ROWS } {
             let borrowed = usize::from(matches!(rows % TALL_ROWS, 1..=3));
             if let tall @ 1.. = (rows / TALL_ROWS).saturating_sub(borrowed) {
                 // SAFETY: these are the first of `rows`.
@@ -107,7 +140,7 @@ impl Stack {
         // SAFETY: the caller vouches for these rows.
         unsafe {
             // Strides that are constants save a tenth of the instructions in the tiles that matter.
-            if const { (ROWS >= 4 && VECTORS == 2) || VECTORS == 8 }
+            if const { (ROWS >= 4 && VECTORS >= 2) || VECTORS == 8 }
                 && dense
                 && self.a.col_stride == 1
             {
@@ -118,7 +151,7 @@ impl Stack {
                         Some([self.a.row_stride, 1, dense_row::<V, W>()])
                     )
                 )
-            } else if const { ROWS >= 4 && VECTORS == 2 && W::BYTES == 4 }
+            } else if const { ROWS >= 4 && matches!(VECTORS, 2 | 4) && W::BYTES == 4 }
                 && dense
                 && [self.a.row_stride, self.a.col_stride] == [1, 2 * V::LANES as isize]
             {
@@ -178,13 +211,10 @@ impl Stack {
                 (*row, self.a.ptr) = (self.a.ptr, self.a.ptr.wrapping_offset(row_stride));
             }
             let (mut at, mut b) = (0, Panels { row_stride: b_stride, ..self.b });
-            let (mut ahead, ahead_step) = (self.ahead, self.ahead_step);
+            let mut ahead = self.ahead;
             for _ in 0..self.depth / 4 {
-                if VECTORS <= 3 {
-                    for _ in 0..prefetches::<V>() {
-                        prefetch(ahead);
-                        ahead = ahead.wrapping_add(ahead_step);
-                    }
+                if VECTORS <= 3 || ROWS > 2 {
+                    ahead.fetch::<V>(VECTORS);
                 }
                 for step in 0..4 {
                     accumulate::<V, W, ROWS, VECTORS>(&mut sums, &rows, at, b);
@@ -221,9 +251,10 @@ impl Stack {
     }
 }
 
-/// The prefetches in four steps of the depth: enough for two tiles to touch each line of a panel.
-const fn prefetches<V: Vector>() -> usize {
-    if V::LANES > 8 { 4 } else { 2 }
+/// The prefetches of each panel in four steps of the depth: enough for a few tiles to touch each
+/// of its lines.
+const fn prefetches<V: Vector>(vectors: usize) -> usize {
+    if V::LANES > 8 && vectors < 4 { 4 } else { 2 }
 }
 
 /// The bytes in a row of a dense panel.

@@ -2,7 +2,7 @@
 
 use crate::isa::dispatch;
 use crate::job::Split;
-use crate::microkernel::{Bounds, Stack, TILE_ROWS};
+use crate::microkernel::{Ahead, Bounds, Stack, TILE_ROWS, tile_panels};
 use crate::pack::{Panels, pack_panel};
 use crate::vector::{MAX_PANEL, Vector};
 use crate::width::{F32, convert, with_width};
@@ -12,12 +12,14 @@ use crate::{CompactMatrix, Isa, Matrix, Width};
 pub(crate) const MAX_DEPTH: usize = 512;
 
 /// Up to this many rows, widening narrow weights in every tile beats doing it once in scratch.
-const WIDEN_ROWS: usize = 72;
+const fn widening_rows<V: Vector>() -> usize {
+    if tile_panels::<V>() == 2 { 32 } else { 72 }
+}
 
-/// The scratch for one panel of a product of `depth`, cut by [`depth_blocks`].
+/// The scratch for two panels of a product of `depth`, cut by [`depth_blocks`].
 #[inline]
 pub(crate) fn panel_bytes(depth: usize) -> usize {
-    depth.min(MAX_DEPTH) * MAX_PANEL * 4
+    2 * depth.min(MAX_DEPTH) * MAX_PANEL * 4
 }
 
 /// The blocks of a product of `depth`: at least one, so that an empty sum is written too.
@@ -65,7 +67,7 @@ impl Product {
     /// # Safety
     ///
     /// The CPU has `isa`, and the operands are valid. Unless `b` is panels of `f32`, `scratch`
-    /// has room for a panel of `depth` rows.
+    /// has room for two panels of `depth` rows, or for all if they are fewer.
     #[inline]
     pub unsafe fn run(&self, isa: Isa, scratch: *mut f32) {
         // SAFETY: the caller's promise is the same.
@@ -73,69 +75,100 @@ impl Product {
     }
 
     unsafe fn run_with<V: Vector>(&self, isa: Isa, scratch: *mut f32) {
-        let Product { rows, depth, .. } = *self;
-        let panel = 2 * V::LANES;
-        let in_scratch = Panels::dense(scratch.cast(), Width::F32, depth, panel);
-        let wide_panels = matches!(self.b, Right::Panels(Panels { width: Width::F32, .. }));
-        let mut col = 0;
+        let (mut col, panel) = (0, 2 * V::LANES);
         while col < self.cols {
-            let left = self.cols - col;
-            // Rows that fill one tile use each weight once, so it is best read where it lies.
-            let in_place = rows <= TILE_ROWS && left >= panel;
-            // One or two rows need more panels at once, to have enough sums under way.
-            let cols = match rows {
-                1 if left >= 4 * panel => 4 * panel,
-                1 | 2 if left >= 2 * panel => 2 * panel,
-                // So would a last panel of one vector, which therefore joins the one before.
-                4.. if wide_panels && left > panel && left <= 3 * V::LANES && rows % 4 == 0 => left,
+            let (in_place, left) = (self.in_place::<V>(col), self.cols - col);
+            let is_padded_f32 = matches!(self.b, Right::Panels(Panels { width: Width::F32, .. }));
+            let cols = match (self.rows, in_place) {
+                // One or two rows need more panels at once, to have enough sums under way.
+                (1, Some(_)) if left >= 4 * panel => 4 * panel,
+                (1 | 2, Some(_)) if left >= 2 * panel => 2 * panel,
+                (3.., _) if is_padded_f32 || in_place.is_none() => self.tile_cols::<V>(left),
                 _ => left.min(panel),
             };
-            let mut stack = self.stack(col, in_scratch, (cols - 1) % V::LANES + 1);
-            // SAFETY: these are `cols` columns of the operands, and `scratch` holds a panel.
+            // SAFETY: these are `cols` columns of the operands, which fit `scratch` if need be.
             unsafe {
-                match self.b {
-                    Right::Panels(panels) => {
-                        let b = panels.from(0, col / panel);
-                        let next = if left > cols { Some(b.from(0, 1).ptr) } else { self.next };
-                        if let (Some(next), true) = (next, rows > TILE_ROWS) {
-                            stack.look_ahead::<V>(Panels { ptr: next, ..b }, rows);
-                        }
-
-                        if (left >= panel && rows <= WIDEN_ROWS) || b.width == Width::F32 {
-                            stack.b = b;
-                        } else {
-                            let (dst, len) = (scratch.cast(), depth * panel);
-                            with_width!(b.width, W => convert::<V, W, F32>(b.ptr, dst, len));
-                        }
-                    }
-                    Right::Strided(b) if b.col_stride == 1 && in_place => {
-                        stack.b.ptr = b.at(0, col).cast();
-                        stack.b.row_stride = b.row_stride.wrapping_mul(4);
-                        stack.b.panel_stride = 4 * panel as isize;
-                    }
-                    Right::Strided(b) => {
-                        let cols = cols.min(panel);
-                        pack_panel(isa, b.from(0, col), depth, cols, scratch);
-                        stack.run::<V>(rows, cols);
-                        col += cols;
-                        continue;
-                    }
-                    Right::Compact(b, [row, first]) => {
-                        let cols = cols.min(panel);
-                        (*b).widen(row..row + depth, first + col, scratch);
-                        stack.run::<V>(rows, cols);
-                        col += cols;
-                        continue;
-                    }
-                }
-                stack.run::<V>(rows, cols);
+                let b = in_place.unwrap_or_else(|| self.staged::<V>(isa, col, cols, scratch));
+                self.stack::<V>(col, cols, b).run::<V>(self.rows, cols);
             }
             col += cols;
         }
     }
 
+    /// How many of the columns that are `left` the next tiles take, from whole panels of `f32`.
     #[inline(always)]
-    fn stack(&self, col: usize, b: Panels, last_lanes: usize) -> Stack {
+    fn tile_cols<V: Vector>(&self, left: usize) -> usize {
+        // A last panel of one vector would wait on its own sums, so it joins the one before.
+        let vectors = match (tile_panels::<V>(), left.div_ceil(V::LANES)) {
+            (2, 5) => 2,
+            (2, _) => 4,
+            (_, 3) if self.rows.is_multiple_of(4) => 3,
+            _ => 2,
+        };
+        left.min(vectors * V::LANES)
+    }
+
+    /// The right side from `col` on, if it is best read where it lies.
+    #[inline(always)]
+    fn in_place<V: Vector>(&self, col: usize) -> Option<Panels> {
+        let panel = 2 * V::LANES;
+        let is_whole = col + panel <= self.cols;
+        match self.b {
+            Right::Panels(b) => (b.width == Width::F32
+                || is_whole && self.rows <= widening_rows::<V>())
+            .then(|| b.from(0, col / panel)),
+            // Rows that fill one tile use each weight once.
+            Right::Strided(b) if b.col_stride == 1 && is_whole && self.rows <= TILE_ROWS => {
+                let (row_stride, panel_stride) = (b.row_stride.wrapping_mul(4), 4 * panel as isize);
+                Some(Panels {
+                    ptr: b.at(0, col).cast(),
+                    width: Width::F32,
+                    row_stride,
+                    panel_stride,
+                })
+            }
+            Right::Strided(_) | Right::Compact(..) => None,
+        }
+    }
+
+    /// Writes `cols` columns of the right side from `first` to `scratch`, as panels of `f32`.
+    unsafe fn staged<V: Vector>(
+        &self,
+        isa: Isa,
+        first: usize,
+        cols: usize,
+        scratch: *mut f32,
+    ) -> Panels {
+        let (depth, panel) = (self.depth, 2 * V::LANES);
+        for done in (0..cols).step_by(panel) {
+            // SAFETY: the caller vouches for the columns and the scratch.
+            unsafe {
+                let (col, dst) = (first + done, scratch.add(done * depth));
+                match self.b {
+                    Right::Panels(b) => with_width!(b.width, W => {
+                        convert::<V, W, F32>(b.from(0, col / panel).ptr, dst.cast(), depth * panel)
+                    }),
+                    Right::Strided(b) => {
+                        pack_panel(isa, b.from(0, col), depth, panel.min(cols - done), dst)
+                    }
+                    Right::Compact(b, [row, at]) => (*b).widen(row..row + depth, at + col, dst),
+                }
+            }
+        }
+        Panels::dense(scratch.cast(), Width::F32, depth, panel)
+    }
+
+    /// The packed weights that follow `cols` columns from `col`.
+    #[inline(always)]
+    fn ahead<V: Vector>(&self, col: usize, cols: usize) -> Option<Ahead> {
+        let (Right::Panels(b), true) = (self.b, self.rows > TILE_ROWS) else { return None };
+        let end = col + cols;
+        let ptr = if end < self.cols { b.from(0, end / (2 * V::LANES)).ptr } else { self.next? };
+        Some(Ahead::of::<V>(Panels { ptr, ..b }, self.rows, cols))
+    }
+
+    #[inline(always)]
+    fn stack<V: Vector>(&self, col: usize, cols: usize, b: Panels) -> Stack {
         let Product { a, c_stride, depth, bounds, .. } = *self;
         let c = self.c.wrapping_add(col);
         let (start, start_stride) = match self.start {
@@ -143,20 +176,9 @@ impl Product {
             Start::Row(row) => (row.wrapping_add(col), 0),
             Start::Output => (c.cast_const(), c_stride),
         };
-        let (ahead, ahead_step) = (a.ptr.cast(), 0);
-        Stack {
-            a,
-            b,
-            c,
-            c_stride,
-            start,
-            start_stride,
-            depth,
-            bounds,
-            last_lanes,
-            ahead,
-            ahead_step,
-        }
+        let ahead = self.ahead::<V>(col, cols).unwrap_or(Ahead::idle(a.ptr.cast()));
+        let last_lanes = (cols - 1) % V::LANES + 1;
+        Stack { a, b, c, c_stride, start, start_stride, depth, bounds, last_lanes, ahead }
     }
 }
 
@@ -169,6 +191,8 @@ impl Stack {
             match (rows, cols.div_ceil(V::LANES)) {
                 (_, 1) => self.rows::<V, F32, 1>(rows),
                 (_, 2) => with_width!(self.b.width, W => self.rows::<V, W, 2>(rows)),
+                (3.., 3) if const { tile_panels::<V>() == 2 } => self.rows::<V, F32, 3>(rows),
+                (3.., 4) if const { tile_panels::<V>() == 2 } => self.rows::<V, F32, 4>(rows),
                 (4.., 3) => self.tiles::<V, F32, 4, 3>(rows / 4),
                 (1, 4) => with_width!(self.b.width, W => self.tiles::<V, W, 1, 4>(1)),
                 (1, _) => with_width!(self.b.width, W => self.tiles::<V, W, 1, 8>(1)),

@@ -14,6 +14,7 @@ use std::ops::Range;
 
 use crate::isa::dispatch;
 use crate::job::{Grid, product};
+use crate::microkernel::tile_panels;
 use crate::pack::Panels;
 use crate::product::{MAX_DEPTH, Product, Right, Start, panel_bytes};
 use crate::vector::Vector;
@@ -96,7 +97,8 @@ impl<'a> BlockMatMul<'a> {
         scratch: *mut f32,
     ) {
         let (BlockShape { k, n, .. }, panel) = (self.b.shape, 2 * V::LANES);
-        let (panels, most) = if rows.len() <= 2 { (WIDE_PANELS, 2 * STEP) } else { (1, MAX_DEPTH) };
+        let (panels, most) =
+            if rows.len() <= 2 { (WIDE_PANELS, 2 * STEP) } else { (tile_panels::<V>(), MAX_DEPTH) };
         for col in cols.clone().step_by(panels * panel) {
             let width = (panels * panel).min(cols.end - col);
             for start in (0..k.max(1)).step_by(most) {

@@ -92,7 +92,7 @@ pub(super) unsafe fn multiply(stack: &Stack) {
 unsafe fn bands<const BOTH: bool>(stack: &Stack, first: usize) {
     let (b, blocks) = (stack.b, stack.b.blocks());
     let (upper, first_block) = (stack.a.row(first), stack.first_col / MAX_PANEL * blocks);
-    let (mut ahead, share) = stack.share_of_next_panel(first, 2 * ROWS);
+    let (mut ahead, share) = stack.share_of_next(1, first, 2 * ROWS);
     // SAFETY: the rows are padded to whole bands and blocks, and the sums to whole bands.
     unsafe {
         asm!("tilezero tmm0", "tilezero tmm1", "tilezero tmm2", "tilezero tmm3", options(nostack));

@@ -89,7 +89,13 @@ impl Staged {
     /// The first block of a row. Each next one is a band further.
     #[inline(always)]
     pub fn row(&self, row: usize) -> *mut [u8; BLOCK] {
-        let within = row % self.band;
+        self.row_in(self.band, row)
+    }
+
+    /// The same, with no division where the caller has the band as a constant.
+    #[inline(always)]
+    pub fn row_in(&self, band: usize, row: usize) -> *mut [u8; BLOCK] {
+        let within = row % band;
         self.data.wrapping_add((row - within) * self.blocks + within)
     }
 
