@@ -42,6 +42,7 @@ fn wide(math: Math) -> Option<Function> {
         Math::Gelu => Function::Gelu,
         Math::GeluTanh => Function::GeluTanh,
         Math::Silu => Function::Silu,
+        Math::HardSwish => Function::HardSwish,
         Math::Expm1 => Function::Expm1,
         Math::Log1p => Function::Log1p,
         Math::Atan => Function::Atan,

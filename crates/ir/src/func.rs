@@ -15,6 +15,7 @@ pub enum Math {
     Gelu,
     GeluTanh,
     Silu,
+    HardSwish,
     Sin,
     Cos,
     Tan,
@@ -29,11 +30,11 @@ pub enum Math {
 }
 
 impl Math {
-    pub const ALL: [Math; 21] = {
+    pub const ALL: [Math; 22] = {
         use Math::*;
         [
-            Exp, Expm1, Log, Log1p, Tanh, Sigmoid, Erf, Gelu, GeluTanh, Silu, Sin, Cos, Tan, Asin,
-            Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh,
+            Exp, Expm1, Log, Log1p, Tanh, Sigmoid, Erf, Gelu, GeluTanh, Silu, HardSwish, Sin, Cos,
+            Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh,
         ]
     };
 
@@ -53,6 +54,7 @@ impl Math {
                 x * Self::Sigmoid.apply(2.0 * inner)
             }
             Self::Silu => x * Self::Sigmoid.apply(x),
+            Self::HardSwish => x * (x / 6.0 + 0.5).clamp(0.0, 1.0),
             Self::Sin => x.sin(),
             Self::Cos => x.cos(),
             Self::Tan => x.tan(),

@@ -19,6 +19,7 @@ mod fold_padding;
 mod fold_scales;
 mod gelu;
 mod grouped_heads;
+mod hard_swish;
 mod in_place;
 mod integer_products;
 mod kernels;
@@ -63,6 +64,7 @@ pub(crate) const SIMPLIFY: &[Pass] = &[
     plain_mean::PASS,
     gelu::PASS,
     silu::PASS,
+    hard_swish::PASS,
     attention::PASS,
     grouped_heads::PASS,
     algebra::PASS,

@@ -133,6 +133,12 @@ pub(crate) fn silu<V: Lanes>(x: V) -> V {
 }
 
 #[inline(always)]
+pub(crate) fn hard_swish<V: Lanes>(x: V) -> V {
+    let gate = x.add(x.constant(3.0)).at_least(x.constant(0.0)).at_most(x.constant(6.0));
+    x.mul(gate.mul(x.constant(1.0 / 6.0)))
+}
+
+#[inline(always)]
 pub(crate) fn gelu_tanh<V: Lanes>(x: V) -> V {
     const FACTOR: f32 = -SQRT_2 * FRAC_2_SQRT_PI;
     logistic(x, x.mul(polynomial(x.mul(x), [FACTOR, FACTOR * 0.044715])))

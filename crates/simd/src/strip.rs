@@ -74,6 +74,8 @@ functions! {
     GeluTanh => gelu_tanh,
     /// `x / (1 + e^-x)`
     Silu => silu,
+    /// `x * clamp(x + 3, 0, 6) / 6`
+    HardSwish => hard_swish,
     /// `e^x - 1`
     Expm1 => expm1,
     /// `ln(1 + x)`

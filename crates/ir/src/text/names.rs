@@ -26,9 +26,9 @@ macro_rules! names {
 }
 
 names!(Math: Exp "exp" Expm1 "expm1" Log "log" Log1p "log1p" Tanh "tanh" Sigmoid "sigmoid"
-    Erf "erf" Gelu "gelu" GeluTanh "gelu_tanh" Silu "silu" Sin "sin" Cos "cos" Tan "tan"
-    Asin "asin" Acos "acos" Atan "atan" Sinh "sinh" Cosh "cosh" Asinh "asinh" Acosh "acosh"
-    Atanh "atanh");
+    Erf "erf" Gelu "gelu" GeluTanh "gelu_tanh" Silu "silu" HardSwish "hard_swish"
+    Sin "sin" Cos "cos" Tan "tan" Asin "asin" Acos "acos" Atan "atan" Sinh "sinh" Cosh "cosh"
+    Asinh "asinh" Acosh "acosh" Atanh "atanh");
 
 names!(Func: Neg "neg" Abs "abs" Sqrt "sqrt" Floor "floor" Ceil "ceil" Round "round" Not "not"
     IsNan "is_nan" Add "add" Sub "sub" Mul "mul" Div "div" Rem "rem" Pow "pow" Max "max" Min "min"

@@ -16,6 +16,7 @@ fn exact(function: Function, x: f64) -> f64 {
             x / (1.0 + (-2.0 * (2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))).exp())
         }
         Function::Silu => x / (1.0 + (-x).exp()),
+        Function::HardSwish => x * (x + 3.0).clamp(0.0, 6.0) / 6.0,
         Function::Expm1 => x.exp_m1(),
         Function::Log1p => x.ln_1p(),
         Function::Atan => x.atan(),
