@@ -1,11 +1,10 @@
 //! Sessions: loading a model, and asking for its inputs and outputs.
 
-use std::collections::BTreeMap;
 use std::ffi::c_char;
 use std::path::PathBuf;
 
 use ort_sys::{OrtErrorCode, OrtMemoryInfo, OrtSession};
-use pellucid::{Dim, Error, Graph, Limits, Model, Options, Port, Run, Tensor};
+use pellucid::{Dim, Error, Graph, Model, Options, Port, Run};
 
 use crate::allocator::Allocator;
 use crate::argument::{Count, List, New, Object, Out, Room, Unused};
@@ -30,12 +29,14 @@ impl Object for Session {
 impl Session {
     fn new(
         environment: &Environment,
-        graph: Graph,
+        mut graph: Graph,
         given: Option<&SessionOptions>,
     ) -> Result<Self> {
         let default = SessionOptions::default();
         let given = given.unwrap_or(&default);
-        let graph = with_initializers(graph, &given.initializers)?;
+        if !given.initializers.is_empty() {
+            graph = graph.with_initializers(|name, _| given.initializers.get(name).cloned())?;
+        }
         let model = Model::new(&graph, &options(environment, given, &graph))?;
         let cancellable = Run::new().cancel_on(given.load_cancelled.clone());
         let plan = model.compile_with(cancellable).map_err(|error| match error {
@@ -71,24 +72,6 @@ fn options(environment: &Environment, given: &SessionOptions, graph: &Graph) -> 
     let dims: Vec<&Dim> = graph.inputs().iter().flat_map(|port| &port.shape).flatten().collect();
     let known = given.dims.iter().filter(|(name, _)| dims.contains(&&Dim::from(name.as_str())));
     known.fold(options, |options, (name, &size)| options.dim(name, size))
-}
-
-fn with_initializers(graph: Graph, initializers: &BTreeMap<String, Tensor>) -> Result<Graph> {
-    if initializers.is_empty() {
-        return Ok(graph);
-    }
-    let mut source = graph.source().as_ref().clone();
-    let constants = source.values.iter_mut().map(|value| (&value.name, &mut value.constant));
-    let defaults = source.graph.inputs.iter_mut().map(|port| (&port.name, &mut port.default));
-    for (name, tensor) in constants.chain(defaults) {
-        let (Some(old), Some(new)) = (tensor, initializers.get(name)) else { continue };
-        if (old.dtype(), old.shape()) != (new.dtype(), new.shape()) {
-            let [old, new] = [old, new].map(|it| format!("{}{:?}", it.dtype(), it.shape()));
-            return Err(invalid!("initializer {name:?}: expected {old}, found {new}"));
-        }
-        *old = new.clone();
-    }
-    Ok(Graph::from_source(source, &Limits::from_environment().map_err(Error::from)?))
 }
 
 pub fn CreateSession(

@@ -9,7 +9,7 @@ use pellucid_reference::Interpreter;
 use pellucid_tensor::{Opener, SharedBytes};
 use smallvec::SmallVec;
 
-use crate::{Error, Inputs, Limits, Node, Port, Result, Run, Tensor, TensorView, Tensors};
+use crate::{DType, Error, Inputs, Limits, Node, Port, Result, Run, Tensor, TensorView, Tensors};
 
 /// The nodes and weights of a model, not yet compiled. Clones share them.
 ///
@@ -95,6 +95,26 @@ impl Graph {
     #[doc(hidden)]
     pub fn from_source(source: impl Into<Arc<pellucid_source::Model>>, limits: &Limits) -> Self {
         Self::new(source.into(), None, limits)
+    }
+
+    /// With what `given` has for an initializer's name and dtype in that one's place.
+    #[doc(hidden)]
+    pub fn with_initializers(&self, given: impl Fn(&str, DType) -> Option<Tensor>) -> Result<Self> {
+        let mut source = self.source().as_ref().clone();
+        let constants = source.values.iter_mut().map(|value| (&value.name, &mut value.constant));
+        let defaults = source.graph.inputs.iter_mut().map(|port| (&port.name, &mut port.default));
+        for (name, held) in constants.chain(defaults) {
+            let Some(held) = held else { continue };
+            let Some(given) = given(name, held.dtype()) else { continue };
+            if (held.dtype(), held.shape()) != (given.dtype(), given.shape()) {
+                let [expected, found] =
+                    [&*held, &given].map(|x| format!("{}{:?}", x.dtype(), x.shape()));
+                let message = format!("expected {expected}, found {found}");
+                return Err(Error::Setting { name: format!("initializer {name:?}"), message });
+            }
+            *held = given;
+        }
+        Ok(Self::from_source(source, &self.0.limits))
     }
 
     fn new(

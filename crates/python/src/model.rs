@@ -52,7 +52,7 @@ pub struct Model {
 
 impl Model {
     fn new(graph: &Graph, settings: Settings, overrides: Overrides) -> Result<Self> {
-        let model = overrides.compile(graph, &settings.limits()?, settings.options()?)?;
+        let model = overrides.compile(graph, settings.options()?)?;
         Ok(Self { model, file: graph.file().cloned() })
     }
 }
