@@ -373,7 +373,10 @@ fn convolution(
     for ((len, pad), window) in image.iter().zip(&conv.pads).zip(conv.windows) {
         check_window(window)?;
         let len = padded(len, pad, checks);
-        checks.push(Check::new("the padded image's size", &len, AtLeast, window.extent()));
+        // A pointwise window makes an empty image of an empty one.
+        if (window.size, window.stride) != (1, 1) {
+            checks.push(Check::new("the padded image's size", &len, AtLeast, window.extent()));
+        }
         shape.push(window.count(&len));
     }
     Ok(shape)

@@ -21,11 +21,11 @@ pub enum Binding {
     Value(Tensor),
 }
 
-/// A model as a core graph.
+/// A model as a core graph, or why it is none.
 pub struct Lowered {
-    pub program: Program,
-    /// Expressions of the inputs' sizes. The program is not for inputs that make one negative: for
-    /// those, lower the model again with its value assumed.
+    pub program: Result<Program>,
+    /// Expressions of the inputs' sizes. Neither a program nor an error is for inputs that make one
+    /// negative: for those, lower the model again with its value assumed.
     pub presumed: Vec<Dim>,
 }
 
@@ -49,11 +49,15 @@ pub fn lower(
     inputs: &[Binding],
     assumed: &[(Dim, i64)],
     limits: &Limits,
-) -> Result<Lowered> {
-    let ports = &model.graph.inputs;
-    ensure(inputs.len() == ports.len(), "a binding for each input", inputs.len())?;
+) -> Lowered {
     let builder = Builder::new(inputs, assumed, *limits);
-    let walk = Walk { model, builder: &builder };
+    let program = program(model, inputs, &builder);
+    Lowered { program, presumed: builder.presumed.take().into_iter().collect() }
+}
+
+fn program(model: &Model, inputs: &[Binding], builder: &Builder) -> Result<Program> {
+    ensure(inputs.len() == model.graph.inputs.len(), "a binding for each input", inputs.len())?;
+    let walk = Walk { model, builder };
     let inputs = inputs.iter().map(|binding| match binding {
         Binding::Typed(ty) => builder.emit(Op::Input(ty.clone()), &[]),
         Binding::Value(tensor) => builder.constant(tensor.clone()),
@@ -74,8 +78,7 @@ pub fn lower(
             }
         }
     }
-    let presumed = builder.presumed.take().into_iter().collect();
-    Ok(Lowered { program: Program { graph, locations, ..Program::default() }, presumed })
+    Ok(Program { graph, locations, ..Program::default() })
 }
 
 /// An initializer is a constant of each graph that reads it, and keeps one of those places.

@@ -311,22 +311,25 @@ impl Engine {
         let (passes, limit) = (switches.passes.to_string(), switches.limit.to_string());
         graph_debug!("executor", "compiling with {}", self.settings);
         let mut program = loop {
-            let error = match pellucid_lower::lower(
+            let Lowered { program, presumed } = pellucid_lower::lower(
                 &self.model,
                 &specialization.bindings,
                 &specialization.assumed,
                 &self.options.limits,
-            ) {
-                Ok(Lowered { program, presumed }) => {
-                    match specialization.presume(presumed, arguments) {
-                        true => break program,
-                        false => continue,
-                    }
-                }
+            );
+            let is_for_all_sizes = presumed.is_empty();
+            if !specialization.presume(presumed, arguments) {
+                continue;
+            }
+            let error = match program {
+                Ok(program) => break program,
                 Err(error) => error,
             };
             let narrowed = match (&error.cause, arguments) {
                 (Cause::Needs { .. } | Cause::Undecided(_), None) => return Ok(None),
+                (Cause::Type(_) | Cause::Invalid { .. }, None) if !is_for_all_sizes => {
+                    return Ok(None);
+                }
                 (Cause::Needs { values, shapes }, Some(arguments)) => {
                     specialization.narrow(values, shapes, arguments)
                 }

@@ -57,6 +57,15 @@ impl Setting {
 }
 
 impl Step {
+    /// Its operator, and those in its bodies.
+    pub fn ops(&self) -> Vec<&'static str> {
+        let inner = self.attributes.iter().flat_map(|(_, setting)| match setting {
+            Setting::Body { steps, .. } => steps.iter().flat_map(Step::ops).collect(),
+            Setting::Plain { .. } => Vec::new(),
+        });
+        inner.chain([self.op]).collect()
+    }
+
     /// The values that it reads, those that its bodies capture included.
     pub fn reads(&self) -> Vec<Id> {
         let mut reads: Vec<_> = self.inputs.iter().flatten().copied().collect();

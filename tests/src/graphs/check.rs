@@ -14,8 +14,16 @@ use super::judge::Judge;
 use crate::dice::Dice;
 
 /// The passes that may change a result's rounding.
-const REGROUPING: &[&str] =
-    &["attention", "fold-scales", "gelu", "layer-norm", "rms-norm", "silu", "wide-halves"];
+const REGROUPING: &[&str] = &[
+    "attention",
+    "fold-scales",
+    "gelu",
+    "hard-swish",
+    "layer-norm",
+    "rms-norm",
+    "silu",
+    "wide-halves",
+];
 
 /// With only smaller tensors, kernels stay on one thread, so a model with more would show nothing.
 const LEAST_SHARED: usize = 2000;
@@ -143,7 +151,8 @@ impl Subject<'_> {
         let fired = |pass: &&str| rewrites.iter().any(|rewrite| rewrite.pass == *pass);
         let (regrouped, winograd) = (REGROUPING.iter().any(fired), fired(&"winograd"));
         let unrounded = halves::unrounded(&self.probes, &exact)?;
-        tally.values += Judge { case: self.case, exact, unrounded, regrouped, winograd }.judge()?;
+        let (case, flushed) = (self.case, fired(&"flush-subnormals"));
+        tally.values += Judge { case, exact, unrounded, regrouped, winograd, flushed }.judge()?;
         tally.compared += 1;
         rewrites.into_iter().for_each(|one| *tally.rewrites.entry(one.pass).or_default() += 1);
         Ok(outputs)

@@ -37,6 +37,8 @@ const GATING: &str = "Attention GeGLU Softmax SwiGLU";
 /// These divide by a sum, so that its overflow may leave a finite result.
 const DIVIDING: &str = "Attention GroupNormalization InstanceNormalization LRN LayerNormalization
     LpNormalization MeanVarianceNormalization RMSNormalization";
+/// With `flush-subnormals`, these take a subnormal operand for zero.
+const PRODUCTS: &str = "Attention Conv ConvTranspose Einsum Gemm MatMul";
 const QUANTIZERS: &str = "DynamicQuantizeLinear QLinearConv QLinearMatMul QuantizeLinear";
 const JUMPS: &str = "ArgMax ArgMin Cast CastLike Ceil Equal Floor Greater GreaterOrEqual Hardmax
     Less LessOrEqual Mod NonZero Round Shrink Sign ThresholdedRelu TopK";
@@ -47,6 +49,10 @@ const SLACK: f64 = 16.0;
 /// What a sum may be off by besides, for each square root of its operand's elements.
 const DRIFT: f64 = 2.0;
 const TRIALS: usize = 8;
+/// How much more noise a Winograd convolution has than a direct one.
+const WINOGRAD_UNITS: f64 = 8.0;
+/// A GELU's error is absolute in its left tail, so smaller results have no right digit.
+const GELU_NOISE: f64 = 1e-7;
 /// A Winograd convolution computes a tile with larger results directly.
 const LARGEST_MIXED: f64 = 2e19;
 
@@ -85,9 +91,10 @@ pub struct Judge<'a> {
     pub exact: HashMap<Id, Tensor>,
     /// The 16-bit values among them, as their readers may have seen them: in f32.
     pub unrounded: HashMap<Id, Tensor>,
-    /// Whether a pass has regrouped arithmetic, and whether one chose Winograd's algorithm.
+    /// Whether a pass has regrouped arithmetic, chosen Winograd's algorithm, or flushed subnormals.
     pub regrouped: bool,
     pub winograd: bool,
+    pub flushed: bool,
 }
 
 impl Judge<'_> {
@@ -122,7 +129,9 @@ impl Judge<'_> {
         let mut wide = known.clone();
         let mut wants = Vec::new();
         for step in self.region(step) {
-            for id in step.reads() {
+            // The second operand of CastLike only names a dtype.
+            let numbers = if step.op == "CastLike" { 1 } else { usize::MAX };
+            for id in step.reads().into_iter().take(numbers) {
                 let operand = self.unrounded.get(&id).cloned().unwrap_or(self.value(&wide, id));
                 let dtype = if operand.dtype().is_half() { DType::F32 } else { operand.dtype() };
                 wide.insert(id, operand.cast(dtype));
@@ -197,8 +206,29 @@ impl Judge<'_> {
                     || (wants[i].is_finite() && (gots[i] - wants[i]).abs() <= slack(i))
             };
             off.retain(|&i| !near(i));
-            if region.iter().any(|step| among(GATING, step.op)) {
+            // In a body, nobody sees the operands that a pass has rounded otherwise.
+            let hides = |step: &&Step| self.regrouped && step.ops().len() > 1;
+            if region.iter().any(hides)
+                || region.iter().flat_map(|step| step.ops()).any(|op| among(GATING, op))
+            {
                 off.retain(|&i| !(wants[i].is_infinite() && gots[i].is_nan()));
+            }
+            // In a cell, a gate of zero may meet an infinity of which the reference's tanh makes 1.
+            if self
+                .operands(&region, "GRU LSTM", known)
+                .any(|x| x.to_f64().iter().any(|x| x.is_infinite()))
+            {
+                off.retain(|&i| !gots[i].is_nan());
+            }
+            for other in
+                if off.is_empty() { Vec::new() } else { self.in_other_ranges(&region, known) }
+            {
+                let other = other[position].to_f64();
+                let agrees = |i: usize, &x: &f64| {
+                    identical(gots[i], x)
+                        || (x.is_finite() && (gots[i] / x - 1.0).abs() <= SLACK * unit)
+                };
+                off.retain(|&i| !other.get(i).is_some_and(|x| agrees(i, x)));
             }
             if !off.is_empty()
                 && let Some(tainted) = self.tainted(&region, known)
@@ -209,6 +239,7 @@ impl Judge<'_> {
                 off.retain(|&i| !(is_reached(i) && (may_hide || !gots[i].is_finite())));
             }
             let mut dice = Dice::new(0);
+            let unit = if self.mixes_pixels(&region) { WINOGRAD_UNITS * unit } else { unit };
             for _ in 0..TRIALS {
                 if off.is_empty() {
                     break;
@@ -252,20 +283,39 @@ impl Judge<'_> {
     }
 
     /// The outputs of the last step, with NaN for each operand so large that its square or a sum of
-    /// such may overflow on the way. So they change just where that may show. `None` if there is none.
+    /// such may overflow on the way, and for each unseen one that is a GELU's noise. So they change
+    /// just where that may show. `None` if there is none.
     fn tainted(&self, region: &[&Step], known: &HashMap<Id, Tensor>) -> Option<Vec<Tensor>> {
         let mut any = false;
-        let outputs = self.altered(region, known, |step, _, operand| {
+        let outputs = self.altered(region, known, |step, id, operand| {
             let most = if operand.dtype() == DType::F64 { f64::MAX } else { f32::MAX.into() };
             let bound = (most / operand.len() as f64).sqrt();
             let sums = among(SUMMING, step.op) || step.op == "ReduceProd";
+            let is_gelu = region.iter().any(|step| step.op == "Gelu" && step.outputs == [id]);
             mapped(operand, |x| {
                 let is_huge = sums && x.is_finite() && x.abs() > bound;
-                any |= is_huge;
-                if is_huge { f64::NAN } else { x }
+                let is_unknown = is_huge || (is_gelu && (-GELU_NOISE..0.0).contains(&x));
+                any |= is_unknown;
+                if is_unknown { f64::NAN } else { x }
             })
         });
         outputs.filter(|_| any)
+    }
+
+    /// The outputs of the last step where products flush their subnormal operands, and where the
+    /// steps between do not overflow, as when they are fused.
+    fn in_other_ranges(&self, region: &[&Step], known: &HashMap<Id, Tensor>) -> Vec<Vec<Tensor>> {
+        let flushed = self.flushed.then(|| {
+            self.altered(region, known, |step, _, operand| {
+                let flushes = step.ops().iter().any(|op| among(PRODUCTS, op));
+                mapped(operand, |x| {
+                    if flushes && x.abs() < f32::MIN_POSITIVE.into() { 0.0 * x } else { x }
+                })
+            })
+        });
+        let is_fused = self.regrouped && region.len() > 1;
+        let wide = is_fused.then(|| self.altered(region, known, |_, _, x| x.cast(DType::F64)));
+        flushed.into_iter().chain(wide).flatten().collect()
     }
 
     /// The size below which errors count as absolute.

@@ -210,6 +210,10 @@ fn host(d: &mut Draw, x: Id) -> Option<Id> {
         0 => step!(d, "CumSum"(x, d.number(DType::I64, written as f64))),
         1 => step!(d, "TopK"[2](x, d.sizes(&[shape[axis].div_ceil(2)])) axis = written),
         2 => step!(d, "Compress"(x, d.operand(DType::Bool, &[shape[axis]])) axis = written),
-        _ => step!(d, "NonZero"(step!(d, "Relu"(x))?)),
+        _ => {
+            // Later steps rely on the count, so the edge is not where f32 underflows.
+            let lowered = step!(d, "Sub"(x, d.number(d.type_of(x).0, 0.3)))?;
+            step!(d, "NonZero"(step!(d, "Relu"(lowered))?))
+        }
     }
 }

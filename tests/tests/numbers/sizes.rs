@@ -30,6 +30,43 @@ fn a_computed_size_may_turn_out_to_be_zero_or_minus_one() {
 }
 
 #[test]
+fn a_model_may_be_valid_only_where_a_computed_size_is_zero() {
+    // x.reshape(x.shape[1], -1) + empty. The last size is 3, unless the first is a 0 that copies.
+    let mut graph = GraphBuilder::new();
+    let x = graph.input("x", DType::F32, [Dim::from(3), "n".into()]);
+    let len = graph.node("Shape", [x]).attribute("start", 1).output();
+    let (rest, empty) = (ints(&mut graph, &[-1]), graph.input("empty", DType::F32, [Dim::from(0)]));
+    let target = graph.node("Concat", [len, rest]).attribute("axis", 0).output();
+    let turned = graph.op("Reshape", [x, target]);
+    let y = graph.op("Add", [turned, empty]);
+    for model in both_ways(&graph.finish([("y", y)]).unwrap()) {
+        let run = |n| model.run(&[("x", &ones(&[3, n])), ("empty", &ones(&[0]))]);
+        assert_eq!(run(0).unwrap().tensors()[0].shape(), [3, 0]);
+        assert!(matches!(run(2), Err(Error::Node { .. })));
+    }
+}
+
+#[test]
+fn a_transposed_convolution_takes_an_empty_image() {
+    for stride in [1, 2] {
+        let mut graph = GraphBuilder::new();
+        let x = graph.input("x", DType::F32, [Dim::from(1), 4.into(), "len".into()]);
+        let weights = graph.constant(ones(&[4, 2, stride]));
+        let y = graph
+            .node("ConvTranspose", [x, weights])
+            .attribute("strides", vec![stride as i64])
+            .output();
+        for model in both_ways(&graph.finish([("y", y)]).unwrap()) {
+            for len in [0, 3] {
+                let outputs = model.run(&[("x", &ones(&[1, 4, len]))]).unwrap();
+                assert_eq!(outputs.tensors()[0].shape(), [1, 2, len * stride]);
+                assert_eq!(outputs.tensors()[0].to_f64(), vec![4.0; 2 * len * stride]);
+            }
+        }
+    }
+}
+
+#[test]
 fn sizes_of_one_name_may_differ_and_keep_their_plan_when_they_agree() {
     let mut graph = GraphBuilder::new();
     let [a, b] = ["a", "b"].map(|name| graph.input(name, DType::F32, ["n"]));

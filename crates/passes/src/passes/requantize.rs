@@ -21,6 +21,9 @@ pub const PASS: Pass = Pass::new(
 /// How many steps may lie between a quantizer and what it quantizes.
 const MOST_STEPS: usize = 8;
 
+/// An i32 has as much room again for a sum.
+const LARGEST_BIAS: f64 = (1 << 30) as f64;
+
 fn rule(graph: &Graph, id: NodeId) -> Outcome {
     let dtype = graph[id].ty.dtype;
     let [shifted] = map(graph, id, Func::Cast(dtype))?;
@@ -34,11 +37,11 @@ fn rule(graph: &Graph, id: NodeId) -> Outcome {
             .otherwise(|| quantizer.of_levels(graph))
             .otherwise(|| quantizer.of_convolution(graph))
             .otherwise(|| quantizer.of_sum(graph));
-        if outcome.is_ok()
-            || !has_one_reader(graph, quantizer.x)
-            || quantizer.absorb(graph).is_err()
-        {
+        if outcome.is_ok() || !has_one_reader(graph, quantizer.x) {
             break;
+        }
+        if let Err(declined) = quantizer.absorb(graph) {
+            return outcome.otherwise(|| Err(declined));
         }
     }
     outcome
@@ -70,6 +73,8 @@ impl Quantizer {
         let is_float = graph[x].ty.dtype == DType::F32;
         match func {
             Func::Add => {
+                let may_wrap = !is_float && numbers.iter().any(|bias| bias.abs() > LARGEST_BIAS);
+                require(!may_wrap, "adding the integer bias may wrap")?;
                 let terms = combined(&self.factors, &numbers, |factor, number| factor * number);
                 self.offsets = combined(&self.offsets, &terms, |offset, term| offset + term);
             }

@@ -107,6 +107,11 @@ fn batch_norm(c: Call) -> Result<Value> {
     c.ignore(&["momentum"]);
     let x = c.x()?;
     let (training, axes) = (c.flag("training", false)?, x.axes_but(&[1]));
+    // ATen copies an empty input, whatever its rank, and leaves the statistics alone.
+    if x.is_empty() && !c.wants(1) && !c.wants(2) {
+        c.ignore(&["weight", "bias", "running_mean", "running_var", "eps"]);
+        return c.input();
+    }
     let statistics = match training {
         true => track(c, &axes).map(|()| moments(x, &axes, false))?,
         false => [c.get("running_mean")?, c.get("running_var")?],
