@@ -27,6 +27,13 @@ const ENOUGH: f64 = 0.5;
 /// In a list of no more layers, each is also tried for whether it can be spared.
 const LONGEST_PRUNED: usize = 12;
 
+/// One rounding that falls the other way moves an effect by about this share of itself.
+const NOISE: f64 = 0.1;
+
+/// Ties are broken for so many places, each among so many layers.
+const CONTESTED_PLACES: usize = 8;
+const RIVALS: usize = 4;
+
 /// A layer, and the value of ours that it makes.
 struct Candidate {
     value: ValueId,
@@ -74,6 +81,7 @@ pub fn rank(
         candidate.layer.effect = 1.0 - trials.with(&[candidate.value])?.error / whole.error;
     }
     candidates.sort_by(|a, b| b.layer.effect.total_cmp(&a.layer.effect));
+    trials.break_ties(&mut candidates)?;
     let keep_in_float = trials.shortest_list(&candidates, whole, progress)?;
     let layers = candidates.into_iter().map(|candidate| candidate.layer).collect();
     Ok(Ranking { layers, keep_in_float, overflows: ranges.overflows(pairing) })
@@ -159,6 +167,34 @@ impl Trials<'_> {
             }
         }
         Ok(outcome)
+    }
+
+    /// Effects overlap, so of layers that are as good alone, the one that adds most to those before
+    /// goes first. It shares their mean effect with those that it passes.
+    fn break_ties(&self, ranked: &mut [Candidate]) -> Result<()> {
+        for place in 1..ranked.len().min(CONTESTED_PLACES) {
+            let (before, rest) = ranked.split_at_mut(place);
+            let least = (1.0 - NOISE) * rest[0].layer.effect;
+            let tied = rest
+                .iter()
+                .take(RIVALS)
+                .take_while(|rival| rival.layer.effect > least)
+                .collect_vec();
+            if tied.len() < 2 {
+                continue;
+            }
+            let error_with = |rival| {
+                let values = before.iter().chain([rival]).map(|each: &Candidate| each.value);
+                self.with(&values.collect_vec()).map(|outcome| outcome.error)
+            };
+            let errors: Vec<_> = tied.into_iter().map(error_with).try_collect()?;
+            let best = errors.into_iter().position_min_by(f64::total_cmp).unwrap_or(0);
+            let moved = &mut rest[..=best];
+            let mean = moved.iter().map(|each| each.layer.effect).sum::<f64>() / moved.len() as f64;
+            moved.iter_mut().for_each(|each| each.layer.effect = mean);
+            moved.rotate_right(1);
+        }
+        Ok(())
     }
 
     /// The fewest of the first layers that are enough together, less those that can be spared.

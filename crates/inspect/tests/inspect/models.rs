@@ -129,6 +129,29 @@ fn an_effect_is_what_leaving_the_layer_in_float_removes() {
 }
 
 #[test]
+fn of_layers_that_are_as_good_alone_the_one_that_adds_most_comes_first() {
+    // The errors of a and b add up, so each alone removes 3 units, and the second of them 1.
+    // That of c is apart from theirs, and worth 2.89.
+    let graph = |unit: f32| {
+        let mut graph = GraphBuilder::new();
+        let x = graph.input("x", DType::F32, [ROWS, WIDTH]);
+        let [a, b, c] =
+            [("a", 1.0, 1.0), ("b", 2.0, 1.0), ("c", 5.0, 1.7)].map(|(name, weight, error)| {
+                let weights = graph.constant(Tensor::vector(vec![weight + error * unit; WIDTH]));
+                graph.node("Mul", [x, weights]).name(name).output()
+            });
+        let sum = graph.op("Add", [a, b]);
+        let y = graph.node("Concat", [sum, c]).attribute("axis", 0).output();
+        graph.finish([("y", y)]).unwrap()
+    };
+    let found = hunt(&graph(0.01)).rank(true).diff(&Against::from(&compiled(&graph(0.0))));
+    let layers = found.unwrap().ranking.unwrap().layers;
+    assert_eq!(layers[1].nodes, ["c"], "{layers:?}");
+    assert!(layers.is_sorted_by(|a, b| a.effect >= b.effect), "{layers:?}");
+    assert!((layers[0].effect - 3.0 / 6.89).abs() < 1e-3, "{layers:?}");
+}
+
+#[test]
 fn levels_are_paired_as_the_floats_that_they_stand_for() {
     let found = against_floats(hunt(&network(Form::Levels, 0.04, &[])).rank(true));
     let first = found.rows.iter().find(|row| row.ops == ["QLinearMatMul"]).unwrap();

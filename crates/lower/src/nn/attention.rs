@@ -168,7 +168,12 @@ impl<'a> Bias<'a> {
             let (mut mask, fill) =
                 if boolean { (mask, 0.0) } else { (mask.cast(dtype)?, f64::NEG_INFINITY) };
             if mask.rank() > 0 && (cx.opset() > 23 || mask.dim(-1)? != Dim::ONE) {
-                cx.check("the mask's length", mask.dim(-1)?, Relation::AtMost, keys)?;
+                cx.check(
+                    "the mask's length",
+                    mask.dim(-1)?,
+                    Relation::AtMost,
+                    keys.maximum(&Dim::ONE),
+                )?;
                 mask = mask.pad(&[(Dim::ZERO, keys - mask.dim(-1)?)], fill)?;
             }
             let mask = mask.broadcastable(scores)?;
