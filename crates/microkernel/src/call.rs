@@ -57,9 +57,11 @@ impl Placed<'_> {
         self.frame[self.operand.strides[axis]] as isize
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn shape(self) -> SmallVec<[usize; 6]> {
-        (0..self.rank()).map(|axis| self.size(axis)).collect()
+        let mut shape = SmallVec::new();
+        (0..self.rank()).for_each(|axis| shape.push(self.size(axis)));
+        shape
     }
 
     #[inline]

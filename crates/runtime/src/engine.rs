@@ -31,13 +31,17 @@ const MOST_PLANS: usize = 32;
 
 type Feed<'a> = SmallVec<[Option<Fed<'a>>; 4]>;
 
-/// What choosing a plan needs to know of the inputs.
+/// What choosing a plan needs to know of the inputs. It is inlined and does not collect, so that
+/// the list is never moved.
+#[inline(always)]
 fn arguments<'a>(fed: &Feed<'a>) -> SmallVec<[Option<Argument<'a>>; 4]> {
     let argument = |fed| match fed {
         Fed::Dense(view) => Argument::from(view),
         Fed::Cache(cache) => Argument { dtype: cache.dtype, shape: &cache.shape, view: None },
     };
-    fed.iter().map(|fed| fed.map(argument)).collect()
+    let mut arguments = SmallVec::new();
+    fed.iter().for_each(|fed| arguments.push(fed.map(argument)));
+    arguments
 }
 
 pub struct Engine {
@@ -226,9 +230,11 @@ impl Engine {
     }
 
     /// What each input is given. One that the caller feeds replaces what is carried.
+    #[inline(always)]
     fn feed<'a>(&self, inputs: &[Option<TensorView<'a>>], state: Option<&'a State>) -> Feed<'a> {
         let given = |index| inputs.get(index).copied().flatten().map(Fed::Dense);
-        let mut fed: Feed<'a> = (0..self.declared.len()).map(given).collect();
+        let mut fed = Feed::new();
+        (0..self.declared.len()).for_each(|index| fed.push(given(index)));
         for (input, carried) in state.into_iter().flat_map(State::inputs) {
             fed[input].get_or_insert(carried);
         }

@@ -139,13 +139,13 @@ pub(crate) struct Grid {
 
 impl Grid {
     /// Tiles for `items` products of `m` by `n`, small enough to stay in the second-level cache.
-    #[inline]
+    #[inline(always)]
     pub fn for_product(items: usize, [m, n]: [usize; 2], panel: usize, threads: usize) -> Grid {
         Grid::with_heights(items, [m, n], panel, threads, [12, 144])
     }
 
     /// The same, with tiles whose height is a multiple of `row_unit`, and at most `most_rows`.
-    #[inline]
+    #[inline(always)]
     pub fn with_heights(
         items: usize,
         [m, n]: [usize; 2],

@@ -85,29 +85,30 @@ unsafe impl Sync for MatMul<'_> {}
 
 impl<'a> MatMul<'a> {
     /// Plans the job for about `threads` threads. A packed right side brings its own `isa`.
-    #[inline]
-    pub fn new(isa: Isa, mut operands: MatMulOperands<'a>, threads: usize) -> MatMul<'a> {
-        let (isa, packed) = match operands.b.packed_for() {
+    #[inline(always)]
+    pub fn new(isa: Isa, operands: MatMulOperands<'a>, threads: usize) -> MatMul<'a> {
+        let MatMulOperands { mut batch, mut m, k, n, mut a, b, out } = operands;
+        let (isa, packed) = match b.packed_for() {
             Some((isa, _)) => (isa, true),
             None => (Isa::best(Some(isa)), false),
         };
         // Batch axes that share the right side are just more rows, if the left lies evenly.
-        while let [outer @ .., axis] = operands.batch {
+        while let [outer @ .., axis] = batch {
             if axis.len != 1 {
-                let span = operands.a.row_stride.wrapping_mul(operands.m as isize);
-                if !(packed || axis.b_stride == 0) || (operands.m != 1 && axis.a_stride != span) {
+                let span = a.row_stride.wrapping_mul(m as isize);
+                if !(packed || axis.b_stride == 0) || (m != 1 && axis.a_stride != span) {
                     break;
                 }
-                if operands.m == 1 {
-                    operands.a.row_stride = axis.a_stride;
+                if m == 1 {
+                    a.row_stride = axis.a_stride;
                 }
-                operands.m = operands.m.saturating_mul(axis.len);
+                m = m.saturating_mul(axis.len);
             }
-            operands.batch = outer;
+            batch = outer;
         }
-        let items = operands.batch.iter().fold(1, |items, axis| axis.len.saturating_mul(items));
-        let grid = Grid::for_product(items, [operands.m, operands.n], isa.panel(), threads);
-        MatMul { isa, operands, grid }
+        let items = batch.iter().fold(1, |items, axis| axis.len.saturating_mul(items));
+        let grid = Grid::for_product(items, [m, n], isa.panel(), threads);
+        MatMul { isa, operands: MatMulOperands { batch, m, k, n, a, b, out }, grid }
     }
 
     /// Fills `out` with the dot products of the dense rows of `few` and `many`, which number

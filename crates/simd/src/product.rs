@@ -132,6 +132,7 @@ impl Product {
     }
 
     /// Writes `cols` columns of the right side from `first` to `scratch`, as panels of `f32`.
+    #[inline(always)]
     unsafe fn staged<V: Vector>(
         &self,
         isa: Isa,

@@ -68,7 +68,9 @@ unsafe impl Microkernel for MatMul {
             a_stride: a.stride(axis),
             b_stride: b.map_or(0, |b| b.stride(axis)),
         };
-        let batch: SmallVec<[_; 4]> = (0..rows).map(axis).collect();
+        // Collecting would move the list, which a product of a microsecond notices.
+        let mut batch = SmallVec::<[_; 4]>::new();
+        (0..rows).for_each(|index| batch.push(axis(index)));
         let operands = MatMulOperands {
             batch: &batch,
             m: out.size(rows),
