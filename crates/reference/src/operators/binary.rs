@@ -126,7 +126,8 @@ fn modulo(call: &Call) -> Result<Tensor> {
 fn power(call: &Call) -> Result<Tensor> {
     let (base, exponent) = (call.input(0)?.dtype(), call.input(1)?.dtype());
     match (base.is_float(), exponent.is_float()) {
-        (_, true) => zip(call, base, &|x: f64, y| Ok(x.powf(y))),
+        // Norms square every element, and a product is far faster than `powf`.
+        (_, true) => zip(call, base, &|x: f64, y| Ok(if y == 2.0 { x * x } else { x.powf(y) })),
         (true, false) => whole_power(call),
         (false, false) => zip(call, base, &integer_power),
     }
