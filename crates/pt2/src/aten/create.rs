@@ -109,7 +109,7 @@ fn draw<'a>(c: Call<'a>, op: &str) -> Result<Value<'a>> {
 fn arange(c: Call) -> Result<Value> {
     let fractional = |name| match c.arg(name) {
         Some(Arg::Value(x)) => x.dtype.is_float(),
-        other => matches!(other, Some(Arg::Float(_))),
+        other => matches!(other, Some(Arg::Float(_) | Arg::Bool(_))),
     };
     if !["start", "end", "step"].map(fractional).contains(&true) {
         return Ok(c.range([
