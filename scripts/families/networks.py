@@ -126,7 +126,7 @@ def wav2vec2() -> Network:
     front = {"conv_dim": [16] * 3, "conv_stride": [5, 2, 2], "conv_kernel": [10, 3, 2]}
     net = transformer("wav2vec2", **BERT, **front, num_conv_pos_embedding_groups=4)
     module = Using(lambda net, sound: net(sound).last_hidden_state, net)
-    return Network(module, noise((2, 800), (1, 1333), (3, 40)), (17, 14))
+    return Network(module, noise((2, 800), (1, 1333), (3, 50)), (17, 14))
 
 
 def recurrent(kind: type[nn.RNNBase], **options: object) -> Network:
