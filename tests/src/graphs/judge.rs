@@ -239,7 +239,10 @@ impl Judge<'_> {
                 off.retain(|&i| !(is_reached(i) && (may_hide || !gots[i].is_finite())));
             }
             let mut dice = Dice::new(0);
-            let unit = if self.mixes_pixels(&region) { WINOGRAD_UNITS * unit } else { unit };
+            // Only a quantizer turns that noise into more than `slack` allows for.
+            let quantizes = region.iter().any(|step| among(QUANTIZERS, step.op));
+            let is_noisy = quantizes && self.mixes_pixels(&region);
+            let unit = if is_noisy { WINOGRAD_UNITS * unit } else { unit };
             for _ in 0..TRIALS {
                 if off.is_empty() {
                     break;
